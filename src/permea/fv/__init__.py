@@ -1,0 +1,1 @@
+"""Finite-volume schemes and their solvers."""

@@ -1,0 +1,1 @@
+"""Cell and face geometry."""
