@@ -1,0 +1,1 @@
+"""The calls and result objects that users hold."""

@@ -1,0 +1,167 @@
+"""Input documents: a TOML file or a mapping, with overrides, checked against a schema."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from permea.errors import InputError, unknown_name
+
+Source = str | PathLike[str] | Mapping[str, Any]
+Overrides = Mapping[str, Any] | Sequence[str] | None
+"""`{"dotted.key": value}`, or texts such as `dotted.key=value`."""
+
+MAX_BYTES = 10_000_000
+
+
+@dataclass(frozen=True)
+class Document:
+    """The entries of an input, the folder that its paths are relative to, and its name."""
+
+    entries: dict[str, Any]
+    folder: Path
+    name: str
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the document's name before any input error raised inside."""
+        try:
+            yield
+        except InputError as error:
+            if str(error).startswith(f"{self.name}: "):
+                raise
+            raise InputError(f"{self.name}: {error}") from None
+
+    def resolved(self) -> dict[str, Any]:
+        """The entries as plain JSON values, with Python objects described and not stored."""
+        return dict(_copy(self.entries, describe=True))
+
+
+class Table(BaseModel):
+    """A table of a document: immutable, and refusing any key it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, entries: Any) -> Any:
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(entries, Mapping) and cls.model_config["extra"] == "forbid":
+            for key in entries:
+                if key not in valid:
+                    raise ValueError(unknown_name("key", str(key), valid))
+        return entries
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_document(source: Source, overrides: Overrides = None) -> Document:
+    """Read a TOML file, or copy a mapping of the same form, and apply the overrides."""
+    if isinstance(source, Mapping):
+        document = Document(_copy(source), Path(), "input")
+    elif isinstance(source, str | PathLike):
+        path = Path(source)
+        document = Document(_read_toml(path), path.parent, path.name)
+    else:
+        raise InputError(f"expected a path or a mapping, got {type(source).__name__}")
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split_override, overrides or ())
+    for key, value in pairs:
+        _override(document.entries, key, _copy(value))
+    return document
+
+
+def validate(schema: type[T], document: Document) -> T:
+    """The document as `schema`, or an error naming the first wrong key."""
+    try:
+        return schema.model_validate(document.entries)
+    except ValidationError as errors:
+        error = max(errors.errors(), key=lambda candidate: len(_key_path(document.entries, candidate["loc"])))
+    path = _key_path(document.entries, error["loc"])
+    if error["type"] == "missing":
+        path, cause = [*path, str(error["loc"][-1])], "this entry is required"
+    elif error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+    elif error["type"] in ("model_type", "dict_type"):
+        cause = f"expected a table, got {error['input']!r:.60}"
+    else:
+        cause = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {error['input']!r:.60}"
+    raise InputError(": ".join(filter(None, [document.name, ".".join(path), cause])))
+
+
+def _key_path(entries: Any, location: Sequence[str | int]) -> list[str]:
+    """The user's own keys in a pydantic location, without the labels it gives to union members."""
+    path = []
+    for part in location:
+        in_list = isinstance(entries, list) and isinstance(part, int) and part < len(entries)
+        if in_list or (isinstance(entries, dict) and part in entries):
+            entries = entries[part]
+            path.append(str(part))
+    return path
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: an input file may have at most {MAX_BYTES:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text, as TOML must be") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def _copy(value: Any, describe: bool = False) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copy(entry, describe) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_copy(entry, describe) for entry in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, PathLike):
+        return str(value)
+    if not describe or isinstance(value, str | int | None):
+        return value
+    if isinstance(value, float):
+        return value if np.isfinite(value) else str(value)
+    if isinstance(value, np.ndarray) and value.size <= 100:
+        return _copy(value.tolist(), describe)
+    return f"<Python {type(value).__name__}>"
+
+
+def _split_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: expected dotted.key=value")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key.strip(), value.strip()  # a formula or a name needs no quotes
+
+
+def _override(entries: Any, key: str, value: Any) -> None:
+    parts = key.split(".")
+    for depth, part in enumerate(parts):
+        parent, last = ".".join(parts[:depth]), depth == len(parts) - 1
+        slot: str | int = part
+        if isinstance(entries, list):
+            if not part.isdecimal() or int(part) > len(entries):
+                raise InputError(f"--set {key}: {parent} is a list of {len(entries)}, counted from 0")
+            slot = int(part)
+            if slot == len(entries):
+                entries.append({})
+        elif isinstance(entries, dict):
+            entries.setdefault(part, [] if not last and parts[depth + 1].isdecimal() else {})
+        else:
+            raise InputError(f"--set {key}: {parent} is a value, not a table or a list")
+        if last:
+            entries[slot] = value
+        entries = entries[slot]

@@ -1,0 +1,1 @@
+"""What a solve is asked: domain, permeability, sources and boundaries."""
