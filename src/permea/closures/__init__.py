@@ -1,0 +1,1 @@
+"""Learning closures: free-form laws, formula discovery and uncertainty."""

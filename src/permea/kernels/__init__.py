@@ -1,0 +1,1 @@
+"""Differentiable simulators that closures are fitted through, and proofs of their invariants."""
