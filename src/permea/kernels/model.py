@@ -1,4 +1,8 @@
-"""The one interface between a kernel and the code that fits closures through it."""
+"""The one interface between a kernel and the code that fits closures through it.
+
+A kernel sees each law only as a table of its values at knots that the kernel chooses. Laws are thus data,
+and one compiled program serves the free-form law and every candidate formula.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,10 @@ Range = tuple[float, float]
 Shape = Literal["increasing", "decreasing", "convex", "concave"]
 UNBOUNDED: Range = (-math.inf, math.inf)
 
-# Elementwise, traceable and differentiable (twice) in its arguments. Beyond a finite end of its domain a
-# law keeps the value at that end, and it never leaves its range.
+Values = Mapping[str, Any]  # NumPy arrays or numbers by name
+# Exact, elementwise laws, for NumPy or traced JAX arrays. Beyond its domain a law keeps the value at the end.
 Laws = Mapping[str, Callable[..., Any]]
+STARTS = "starting states"  # the key of the fitted starting states among the constants
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,11 @@ class Closure:
     max_slope: float | None = None  # bounds the absolute slope along every argument
     families: tuple[str | Family, ...] | None = None  # built-in names or formulas; None is every built-in
     search: bool = True  # also try small free-form expressions
-    guess: str | None = None  # a formula in the arguments and `Se` that the free-form fit starts from
+    start: Family | None = None  # fitted first, for the free-form law to start from; also a candidate
+    pinned: str | None = None  # the family to recommend, whatever the ranking
     log_argument: bool = False  # the argument spans decades (its domain may still start at 0)
     log_value: bool = False  # the value is positive and spans decades
+    unit: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,33 +97,56 @@ class Starts:
     noisy: bool | None = None  # None leaves it to a test on the data
 
 
-class Simulation(NamedTuple):
-    """What one pass through a kernel gives, as JAX arrays."""
+class Check(NamedTuple):
+    """An invariant, as measured on the fitted runs."""
 
-    predicted: Any  # one for each observation; NaN where the solve broke down, which shortens the step
-    visited: Mapping[str, tuple[Any, ...]]  # closure -> the values each argument took, any shape; NaN pads
-    violations: Mapping[str, Any]  # invariant -> its worst relative violation, a scalar; 0 when it holds
+    name: str
+    violation: float  # the worst, relative
+    tolerance: float = 1e-9
+
+
+class Inspection(NamedTuple):
+    """What the runs did, apart from predicting the observations."""
+
+    visited: Mapping[
+        str, tuple[np.ndarray, ...]
+    ]  # closure -> for each argument, a flat sample with its extremes
+    checks: tuple[Check, ...] = ()
 
 
 class Model(ABC):
-    """A kernel together with its experiments."""
+    """A kernel together with its experiments. NumPy goes in and out; the model owns its compilation."""
 
     closures: tuple[Closure, ...]
     constants: tuple[Constant, ...]
     observations: Observations
-    arrays: Any = None  # a pytree that `simulate` gets back as traced arguments, to keep it out of the program
-    starts: Starts | None = None  # when set, `arrays` is a dict whose "starts" entry the fit replaces
-    tolerance: float = 1e-9  # the largest violation that is round-off
+    knots: Mapping[str, tuple[np.ndarray, ...]]  # closure -> one flat array for each argument
+    starts: Starts | None = None  # when set, the constants include STARTS, a (run, state) array
+    error: np.ndarray | None = None  # the estimated discretisation error of each prediction
     notes: tuple[str, ...] = ()  # plain sentences for the report, such as the grid that was chosen
 
     @abstractmethod
-    def simulate(self, laws: Laws, constants: Mapping[str, Any], arrays: Any) -> Simulation:
-        """Run every experiment. The caller compiles this, and differentiates `predicted` in forward mode."""
+    def predict(self, tables: Values, constants: Values) -> np.ndarray:
+        """One value for each observation; NaN if the solve broke down, which shortens the step."""
 
-    def refined(self) -> Model | None:
-        """The same model on a finer grid, or None. The fit moves to it if its predictions differ enough."""
+    @abstractmethod
+    def linearise(
+        self, tables: Values, constants: Values, d_tables: Values, d_constants: Values
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The prediction, and its derivative along each direction: the last axis of the `d_` arrays."""
+
+    @abstractmethod
+    def inspect(self, tables: Values, constants: Values) -> Inspection:
+        """The arguments that the closures met, and the run-time invariants."""
+
+    def refine(self, tables: Values, constants: Values, laws: Laws) -> Model | None:
+        """A model that is more accurate near this fit, to refit with; None when this one is good enough."""
         return None
 
-    def proposals(self, random: np.random.Generator) -> Iterator[tuple[Any, Mapping[str, np.ndarray]]]:
-        """Experiments that could be run next: stand-ins for `arrays`, each with its settings by run."""
+    def subset(self, runs: np.ndarray) -> Model | None:
+        """The model of some of the runs, on which a large study screens its candidates."""
+        return None
+
+    def proposals(self, random: np.random.Generator) -> Iterator[tuple[Model, Mapping[str, np.ndarray]]]:
+        """Models whose runs are experiments that could be done next, each with its settings by run."""
         return iter(())
