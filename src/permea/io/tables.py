@@ -169,9 +169,9 @@ def _from_workbook(path: Path, sheet: str | None) -> DataTable:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             cells = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 for name in book.sheet_names
             }
     except CalamineError as error:
@@ -248,5 +248,5 @@ def _refuse_misaligned_rows(name: str, body: str, layout: Layout) -> None:
             if any(map(str.strip, cells[width:])) or (spaced and 0 < len(cells) < width):
                 hint = "; with decimal commas, separate cells by semicolons" * (layout.separator == ",")
                 raise InputError(
-                    f"{name}, line {layout.skipped + index + 1}: {len(cells)} cells under {width} column names{hint}"
+                    f"{name}, line {layout.skipped + index + 1}: {len(cells)} cells under {width} names{hint}"
                 )

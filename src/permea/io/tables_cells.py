@@ -30,7 +30,7 @@ def is_text(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
-    """The mark that the cells which can be read only one way use; failing those, the separator's usual one."""
+    """The mark of the cells that can be read only one way; failing those, the separator's usual one."""
     numbers = [cell for cell in map(_spelled, cells) if _PLAIN.fullmatch(cell)]
     clear = "".join(cell for cell in numbers if not _EITHER.fullmatch(cell))
     if "," in clear or "." in clear:
