@@ -1,0 +1,3 @@
+from permea.cli import app
+
+app(prog_name="permea")

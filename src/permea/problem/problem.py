@@ -1,0 +1,91 @@
+"""The steady flow problem `div v = q`, `v = -K grad u`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from permea.problem.domain import Box, Domain, Group, Meshed, Shape
+from permea.problem.fields import Field
+from permea.problem.permeability import Permeability
+
+
+@dataclass(frozen=True)
+class Region:
+    key: str
+    shape: Shape
+    permeability: Permeability
+
+
+@dataclass(frozen=True, eq=False)
+class Well:
+    """A point source; a positive rate injects."""
+
+    key: str
+    position: np.ndarray
+    rate: float
+
+
+@dataclass(frozen=True)
+class Boundary:
+    on: tuple[str, ...]
+    kind: Literal["pressure", "outflow"]
+    value: Field  # the pressure, or v.n per unit of boundary
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Of regions that overlap, and of entries that name the same boundary, the later wins."""
+
+    domain: Domain
+    permeability: Permeability | None  # None where the domain's grid brings its own
+    regions: tuple[Region, ...]
+    source: Field
+    wells: tuple[Well, ...]
+    boundaries: tuple[Boundary, ...]
+
+    @property
+    def dimension(self) -> int:
+        return len(self.domain.bounds)
+
+    @property
+    def reported_boundaries(self) -> list[str]:
+        """The names whose outflow is reported: every side, hole or group, and any other that an entry names."""
+        if isinstance(self.domain, Meshed):
+            return list(self.domain.grid.boundaries)
+        own = [side.names[0] for side in self.domain.sides]
+        named = [name for boundary in self.boundaries for name in boundary.on if name != "all"]
+        return list(dict.fromkeys(own if isinstance(self.domain, Box) else own + named))
+
+    def condition_on(self, names: Collection[str]) -> Boundary | None:
+        """The entry in force on a piece of boundary that answers to `names`; None means no flow."""
+        matches = (entry for entry in reversed(self.boundaries) if {"all", *names} & set(entry.on))
+        return next(matches, None)
+
+    def zone_at(self, points: np.ndarray) -> np.ndarray:
+        """For each point, 0 outside all regions, else the number of its region, counted from 1.
+
+        On a `Meshed` domain the points are its cells' centres, in order.
+        """
+        zones = np.zeros(len(points), dtype=int)
+        for number, region in enumerate(self.regions, start=1):
+            if isinstance(region.shape, Group):
+                assert isinstance(self.domain, Meshed)
+                zones[self.domain.grid.cell_groups[region.shape.name]] = number
+            else:
+                zones[region.shape.contains(points)] = number
+        return zones
+
+    def tensor_at(self, points: np.ndarray, zones: np.ndarray | None = None) -> np.ndarray:
+        """K at `points` (n, dimension), checked; by the law of `zones`, if given, else of `zone_at`."""
+        zones = self.zone_at(points) if zones is None else zones
+        tensors = np.empty((len(points), self.dimension, self.dimension))
+        for number, law in enumerate([self.permeability, *(region.permeability for region in self.regions)]):
+            inside = zones == number if self.regions else slice(None)
+            if law is not None:
+                tensors[inside] = law.at(points[inside])
+            else:
+                assert isinstance(self.domain, Meshed) and self.domain.tensors is not None
+                tensors[inside] = self.domain.tensors[inside]
+        return tensors
