@@ -19,7 +19,7 @@ Shape = Literal["increasing", "decreasing", "convex", "concave"]
 UNBOUNDED: Range = (-math.inf, math.inf)
 
 Values = Mapping[str, Any]  # NumPy arrays or numbers by name
-# Exact, elementwise laws, for NumPy or traced JAX arrays. Beyond its domain a law keeps the value at the end.
+# Exact, elementwise laws of NumPy arrays. Beyond its domain a law keeps the value at the end.
 Laws = Mapping[str, Callable[..., Any]]
 STARTS = "starting states"  # the key of the fitted starting states among the constants
 
@@ -82,6 +82,7 @@ class Observations:
     weight: np.ndarray | None = None  # a point's noise is its series' over this; 0 holds it out of the fit
     noise: Mapping[str, float] = field(default_factory=dict)  # stated by series; others are estimated
     time_label: str = "time"
+    proportional: bool = False  # test whether the estimated noise grows with the value
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +124,7 @@ class Model(ABC):
     knots: Mapping[str, tuple[np.ndarray, ...]]  # closure -> one flat array for each argument
     starts: Starts | None = None  # when set, the constants include STARTS, a (run, state) array
     error: np.ndarray | None = None  # the estimated discretisation error of each prediction
+    accuracy: float = 1e-6  # relative; misfits below it are the tables' and never rank one law over another
     notes: tuple[str, ...] = ()  # plain sentences for the report, such as the grid that was chosen
 
     @abstractmethod
@@ -141,6 +143,10 @@ class Model(ABC):
 
     def refine(self, tables: Values, constants: Values, laws: Laws) -> Model | None:
         """A model that is more accurate near this fit, to refit with; None when this one is good enough."""
+        return None
+
+    def predict_exactly(self, laws: Laws, constants: Values) -> np.ndarray | None:
+        """The prediction from the laws themselves, if the kernel's tables only approximate them."""
         return None
 
     def subset(self, runs: np.ndarray) -> Model | None:
