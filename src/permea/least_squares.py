@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 Array = NDArray[np.float64]
 Residual = Callable[[Array], Any]
@@ -53,12 +52,14 @@ def descend(
     damping: float = 1e-3,
     scaled: bool = True,
     accelerate: bool = True,
+    solve_step: Callable[[Array, Array, Array], Array] | None = None,
 ) -> Iterator[Step]:
     """Yield steps that each lower the cost, until none does.
 
     `linearise` gives the residual and its Jacobian. A trial whose residual is not finite shortens
     the step. With `scaled`, each parameter is damped by the largest curvature it has shown, so its
-    units do not matter; without, all alike, which suits the weights of a network.
+    units do not matter; without, all alike, which suits the weights of a network. For constraints
+    beyond bounds, `solve_step(damped normal matrix, gradient, parameters)` gives each step instead.
     """
     parameters = np.clip(np.asarray(start, dtype=float), lower, upper)
     curvature = np.zeros_like(parameters)
@@ -80,12 +81,15 @@ def descend(
         while True:
             if damping > _MAX_DAMPING:
                 return
-            solve = _damped_solver(gram, damping * metric)
-            if solve is not None:
-                step = np.clip(parameters - solve(gradient), lower, upper) - parameters
+            damped = gram.copy()
+            damped.flat[:: len(metric) + 1] += damping * metric
+            solve = None if solve_step else _cholesky_solver(damped)
+            step = solve_step(damped, gradient, parameters) if solve_step else solve and -solve(gradient)
+            if step is not None:
+                step = np.clip(parameters + step, lower, upper) - parameters
                 change = jacobian @ step
                 predicted = -(2 * values + change) @ change
-                if accelerate:
+                if accelerate and solve:
                     probe = np.asarray(residual(parameters + _PROBE * step))
                     if np.isfinite(_cost(probe)):
                         bend = solve(((probe - values) / _PROBE - change) @ jacobian) / _PROBE
@@ -143,10 +147,10 @@ def _cost(values: Array) -> float:
     return cost if np.isfinite(cost) else np.inf
 
 
-def _damped_solver(gram: Array, ridge: Array) -> Callable[[Array], Array] | None:
+def _cholesky_solver(damped: Array) -> Callable[[Array], Array] | None:
     """A solver for the damped normal equations, or None if round-off leaves them indefinite."""
-    damped = gram.copy()
-    damped.flat[:: len(ridge) + 1] += ridge
+    from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
     try:
         factor = cho_factor(damped.T, lower=True, overwrite_a=True, check_finite=False)
     except LinAlgError:

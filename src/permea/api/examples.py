@@ -18,7 +18,7 @@ def examples() -> dict[str, str]:
 
 
 def example(name: str, folder: str | PathLike[str] = ".") -> Path:
-    """Copy an example into `folder` and return its input file. A file you have edited is never overwritten."""
+    """Copy an example into `folder` and return its input file. An edited file is never overwritten."""
     if name not in examples():
         raise InputError(unknown_name("example", name, examples()))
     contents = {Path(folder, path.name): path.read_bytes() for path in _FOLDER.glob(f"{name}.*")}

@@ -1,5 +1,6 @@
 """Domains, and the shapes that mark regions inside them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -106,6 +107,8 @@ class Meshed:
     tensors: np.ndarray | None = None  # (cells, d, d)
     notes: tuple[str, ...] = ()  # what the user should know of how the file was read
     unit: str = ""  # of the permeability, if the file states one
+    shape: tuple[int, ...] | None = None  # a deck's own cells along each axis
+    refine: Callable[[tuple[int, ...]], "Meshed"] | None = None  # splits each cell so many ways per axis
 
     @property
     def bounds(self) -> np.ndarray:

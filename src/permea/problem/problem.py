@@ -51,7 +51,7 @@ class Problem:
 
     @property
     def reported_boundaries(self) -> list[str]:
-        """The names whose outflow is reported: every side, hole or group, and any other that an entry names."""
+        """Where outflow is reported: every side, hole or group, and whatever else an entry names."""
         if isinstance(self.domain, Meshed):
             return list(self.domain.grid.boundaries)
         own = [side.names[0] for side in self.domain.sides]

@@ -58,7 +58,7 @@ def survey(
     tolerance: float = 1e-6,
     inside: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Survey:
-    """Resolve `field` over the box `bounds` until no cell's error exceeds `tolerance` of the integral of |field|.
+    """Resolve `field` over a box until no cell's error exceeds `tolerance` of the integral of |field|.
 
     The box may be flat along an axis, as a side is. Points that are not `inside` count as zero.
     """
