@@ -1,0 +1,1 @@
+"""One-dimensional laboratory experiments: columns, core floods and unsaturated soil."""
