@@ -1,0 +1,55 @@
+"""The keywords that are known, by the form of their data. In GRID and EDIT every other one is refused."""
+
+from permea.errors import unknown_name
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+MULTIPLIERS = ("MULTX", "MULTY", "MULTZ", "MULTX-", "MULTY-", "MULTZ-")
+OFF_DIAGONAL = {"PERMXY": (0, 1), "PERMYZ": (1, 2), "PERMZX": (2, 0)}
+ALIASES = {
+    **{"PERMXX": "PERMX", "PERMYY": "PERMY", "PERMZZ": "PERMZ"},
+    **{"PERMYX": "PERMXY", "PERMZY": "PERMYZ", "PERMXZ": "PERMZX", "MINPORV": "MINPV"},
+}
+DEFAULTS = dict.fromkeys((*MULTIPLIERS, "ACTNUM", "NTG", "MULTPV"), 1.0) | dict.fromkeys(
+    (*OFF_DIAGONAL, "MINPVV"), 0.0
+)
+BLOCK_ARRAYS = _names("DX DY DZ TOPS")  # may be given for the top layer alone
+USED_ARRAYS = BLOCK_ARRAYS | _names("PERMX PERMY PERMZ PORO") | DEFAULTS.keys()
+# One value per cell, with no bearing on steady single-phase flow unless COPY takes it.
+PASSIVE_ARRAYS = _names(
+    """SATNUM IMBNUM PVTNUM EQLNUM FIPNUM ROCKNUM ENDNUM MISCNUM FLUXNUM MULTNUM OPERNUM EOSNUM FACIES ZONES
+    SWAT SGAS SOIL SWATINIT PRESSURE DEPTH RHO SWL SWCR SWU SGL SGCR SGU SOWCR SOGCR KRW KRO KRG PCW PCG
+    THCONR THCROCK THCOIL THCGAS THCWATER THCONSF HEATCR HEATCRT DISPERC"""
+)
+CELL_ARRAYS = USED_ARRAYS | PASSIVE_ARRAYS
+GEOMETRY_ARRAYS = _names("COORD ZCORN DXV DYV DZV")
+
+UNIT_SYSTEMS = _names("METRIC FIELD LAB PVT-M")
+FLAGS = UNIT_SYSTEMS | _names(
+    """RUNSPEC GRID EDIT ENDBOX NONNC ECHO NOECHO INIT NEWTRAN OLDTRAN NOGGF NOWARN WARN SKIP300 ENDSKIP
+    OIL WATER GAS DISGAS VAPOIL UNIFIN UNIFOUT FMTIN FMTOUT NOSIM CART"""
+)
+ONE_RECORD = _names(
+    """DIMENS SPECGRID BOX PINCH MINPV GRIDUNIT MAPAXES MAPUNITS GDORIENT GRIDFILE GRIDOPTS RPTGRID RPTGRIDL
+    RPTINIT MESSAGES FILEUNIT FAULTDIM START TABDIMS EQLDIMS WELLDIMS REGDIMS JFUNC COORDSYS"""
+)
+OPERATIONS = _names("EQUALS ADD MULTIPLY COPY MINVALUE MAXVALUE")
+MANY_RECORDS = OPERATIONS | _names("FAULTS MULTFLT PATHS")
+
+LATER_SECTIONS = _names("PROPS REGIONS SOLUTION SUMMARY SCHEDULE")
+# RUNSPEC mostly sizes tables and picks fluids, so there the keywords that matter are listed instead.
+REFUSED_IN_RUNSPEC = _names(
+    """RADIAL SPIDER PEBI DUALPORO DUALPERM TRPLPORO NMATRIX COAL NINEPOIN VE LOAD IMPORT GDFILE PYINPUT
+    NNC EDITNNC MULTREGT TRANX TRANY TRANZ CARFIN"""
+)
+KNOWN = CELL_ARRAYS | GEOMETRY_ARRAYS | FLAGS | ONE_RECORD | MANY_RECORDS | {"INCLUDE", "TITLE"}
+
+
+def unsupported(name: str) -> str:
+    hint = unknown_name("keyword", name, KNOWN).partition(" (valid")[0].partition("; ")[2]
+    return f"{name} is not supported, and skipping it could change the answer" + (
+        f" ({hint})" if hint else ""
+    )
