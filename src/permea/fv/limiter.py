@@ -21,10 +21,13 @@ from permea.fv.compartments import Compartments
 from permea.fv.flux_operator import Flow, FluxOperator
 from permea.fv.linear import Solver
 from permea.fv.tpfa import has_outflow
+from permea.grids.grid import Grid
 from permea.progress import Progress
 
 _ROUND_OFF = 1e-13  # relative to the pressure's variation
-_MAX_STEPS = 200
+_MAX_STEPS = 100
+_RELAXATIONS = 30
+_LEAK = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,57 +55,88 @@ class Bounds:
         return np.where(abs(beyond) > _ROUND_OFF * abs(pressure).max(), beyond, 0.0)
 
 
+@dataclass(frozen=True, eq=False)
+class _LimitedFluxes:
+    """The fluxes, as a function of each cell's state: its pressure, continued beyond its bounds."""
+
+    two_point: FluxOperator
+    bounds: Bounds
+    corrections: np.ndarray
+    stiffness: np.ndarray  # the slope of a cell's outflow in its own state, the same on every piece
+    draining: sparse.csr_array  # flux per unit of state below the lower bound
+    filling: sparse.csr_array  # and above the upper one
+    least: np.ndarray  # the states at which a cell's factor is zero
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, consistent: Flow, two_point: FluxOperator, bounds: Bounds, grid: Grid) -> Self:
+        corrections = consistent.flux - two_point.flux(consistent.pressure)
+        corrections[two_point.matrix.count_nonzero(axis=1) == 0] = 0  # these fluxes are given
+        stiffness = two_point.system().diagonal()
+        stiffness[stiffness == 0] = 1
+
+        def owned(outward: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+            matrix = picking(np.where(outward > 0, *grid.face_cells.T), grid.cell_count, outward)
+            reach = abs(matrix).sum(axis=0) / stiffness
+            return matrix @ diagonal(1 / np.where(reach > 1e-200, reach, np.inf)), reach
+
+        (draining, below), (filling, above) = owned(corrections), owned(-corrections)
+        least, most = bounds.lower - below, bounds.upper + above
+        return cls(two_point, bounds, corrections, stiffness, draining, filling, least, most)
+
+    def relax(self, state: np.ndarray) -> np.ndarray:
+        """Let each cell balance against its neighbours, a few times. Slow alone, but it always converges."""
+        for _ in range(_RELAXATIONS):
+            pressure = np.clip(state, self.bounds.lower, self.bounds.upper)
+            flux = self.two_point.flux(pressure) + self.corrections
+            flux += self.draining @ np.minimum(state - pressure, 0) + self.filling @ np.maximum(
+                state - pressure, 0
+            )
+            surplus = self.two_point.supply - self.two_point.divergence @ flux
+            state = np.clip(state + surplus / self.stiffness, self.least, self.most)
+        return state
+
+    def piece(self, low: np.ndarray, high: np.ndarray) -> tuple[FluxOperator, np.ndarray]:
+        """The operator with these cells on their bounds, and the states from which its unknowns count."""
+        origin = np.where(low, self.bounds.lower, np.where(high, self.bounds.upper, 0.0))
+        matrix = self.two_point.matrix @ diagonal(~(low | high))
+        matrix += self.draining @ diagonal(low) + self.filling @ diagonal(high)
+        return replace(
+            self.two_point, matrix=matrix, bias=self.two_point.flux(origin) + self.corrections
+        ), origin
+
+
 def limit(
     consistent: Flow, two_point: FluxOperator, bounds: Bounds, solver: Solver, progress: Progress
 ) -> Flow:
-    grid = solver.grid
-    pressure = consistent.pressure[: grid.cell_count]
-    sides = np.sign(bounds.excess(pressure))
-    if not sides.any() or not consistent.converged:
+    """The limited flow; `consistent` itself if it is within the bounds."""
+    excess = abs(bounds.excess(consistent.pressure))
+    if not excess.any() or not consistent.converged:
         return consistent
-    corrections = consistent.flux[: grid.face_count] - two_point.flux(pressure)
-    corrections[np.diff(two_point.matrix.indptr) == 0] = 0
-    stiffness = two_point.system().diagonal()
-    draining, filling = (
-        _limitable(sign * corrections, sign, two_point, solver, stiffness) for sign in (1, -1)
-    )
+    fluxes = _LimitedFluxes.of(consistent, two_point, bounds, solver.grid)
+    state = np.clip(consistent.pressure, bounds.lower, bounds.upper)
+    slack = _ROUND_OFF * abs(state).max()
     for step in range(_MAX_STEPS):
-        low, high = (
-            (sides < 0) & (draining.count_nonzero(axis=0) > 0),
-            (sides > 0) & (filling.count_nonzero(axis=0) > 0),
+        state = fluxes.relax(state)
+        low, high = state < bounds.lower, state > bounds.upper
+        operator, origin = fluxes.piece(low, high)
+        # Cells that pass their corrections round a loop make a piece singular; a slight leak does not.
+        leaky = replace(operator, matrix=operator.matrix + two_point.matrix @ diagonal(_LEAK * (low | high)))
+        flow = solver.refine(operator, solver.inverse(leaky))
+        # Newton's step holds only on this piece, so each cell stops at the piece's edge.
+        state = np.clip(
+            origin + flow.pressure,
+            np.select([low, high], [-np.inf, bounds.upper], bounds.lower),
+            np.select([low, high], [bounds.lower, np.inf], bounds.upper),
         )
-        free = ~(low | high)
-        held = np.where(low, bounds.lower, np.where(high, bounds.upper, 0.0))
-        matrix = (
-            two_point.matrix @ diagonal(free + 1e-15) + draining @ diagonal(low) + filling @ diagonal(high)
-        )
-        flow = solver.solve(replace(two_point, matrix=matrix, bias=two_point.flux(held) + corrections))
-        pressure = np.where(free, flow.pressure, held)
-        tol = _ROUND_OFF * abs(pressure).max()
-        new = np.where(
-            free, np.sign(bounds.excess(pressure)), np.where(sides * flow.pressure > -tol, sides, 0)
-        )
-        changed = np.count_nonzero(new != np.where(free, 0, sides))
-        progress(
-            f"{step} {np.count_nonzero(~free)} {changed} {abs(bounds.excess(pressure)).max():.1e} {flow.converged}",
-            0.5,
-        )
-        sides = new
-        if not changed:
+        stopped = np.count_nonzero(abs(origin + flow.pressure - state) > slack)
+        progress(f"Limiting fluxes: {stopped} cells to settle", 0.6 + 0.4 * step / _MAX_STEPS)
+        if not stopped:
             break
-    return Flow(
-        pressure,
-        flow.flux,
-        flow.converged and not changed,
-        (f"{step + 1} steps {np.count_nonzero(~free)} cells",),
+        state = np.clip(state, fluxes.least, fluxes.most)
+    note = (
+        f"Fluxes were limited at {np.count_nonzero(low | high)} cells, where the linear scheme broke the "
+        f"maximum principle by up to {excess.max():.2g}."
     )
-
-
-def _limitable(
-    corrections: np.ndarray, sign: int, two_point: FluxOperator, solver: Solver, stiffness: np.ndarray
-) -> sparse.csr_array:
-    grid = solver.grid
-    donors = np.where(corrections > 0, *grid.face_cells.T)
-    matrix = picking(np.where(corrections != 0, donors, -1), grid.cell_count, corrections)
-    totals = abs(matrix).sum(axis=0)
-    return matrix @ diagonal(stiffness / np.where(totals > 0, totals, np.inf))
+    pressure = np.where(low | high, origin, flow.pressure)
+    return Flow(pressure, flow.flux, flow.converged and not stopped, (*consistent.notes, note))

@@ -38,10 +38,10 @@ class Solver:
     anchors: np.ndarray  # one cell of each group whose pressure level no boundary fixes
 
     def solve(self, operator: FluxOperator) -> Flow:
-        flow = self._refine(operator, self.inverse(operator))
+        flow = self.refine(operator, self.inverse(operator))
         affordable = self.grid.cell_count <= _DIRECT_LAST_RESORT[self.grid.dimension]
         if not flow.converged and affordable and not self._is_small(operator):
-            return self._refine(operator, _factorise(self._anchored(operator.system())))
+            return self.refine(operator, _factorise(self._anchored(operator.system())))
         return flow
 
     def inverse(self, operator: FluxOperator) -> Inverse:
@@ -66,26 +66,27 @@ class Solver:
         ties[self.anchors] = np.where(own > 0, own, abs(system.diagonal()).max() or 1.0)
         return system + diagonal(ties)
 
-    def _refine(self, operator: FluxOperator, inverse: Inverse) -> Flow:
+    def refine(self, operator: FluxOperator, inverse: Inverse) -> Flow:
         """Add corrections to the fluxes as well as to the pressures.
 
         Fluxes recomputed from rounded pressures would lose as many digits as the permeability's contrast has.
         """
+        cells, faces = slice(self.grid.cell_count), slice(self.grid.face_count)
         pressure, flux = np.zeros(len(operator.supply)), operator.bias
         residual, error = operator.supply - operator.divergence @ flux, np.inf
         if not residual.any():
-            return Flow(pressure, flux, converged=True)
+            return Flow(pressure[cells], flux[faces], converged=True)
         for _ in range(_MAX_REFINEMENTS):
             step = inverse(residual)
             if not np.isfinite(step).all():
                 break
             pressure, flux = pressure + step, flux + operator.matrix @ step
             residual = operator.supply - operator.divergence @ flux
-            flow = total_flow(self.grid, operator.supply[: self.grid.cell_count], flux)
+            flow = total_flow(self.grid, operator.supply[cells], flux)
             previous, error = error, max(abs(residual).max(), abs(residual.sum())) / (flow or np.inf)
             if error <= _BALANCE_AIM or (error > previous / 2 and error < 1e-3):
                 break
-        return Flow(pressure, flux, converged=bool(error <= BALANCE_TOLERANCE))
+        return Flow(pressure[cells], flux[faces], converged=bool(error <= BALANCE_TOLERANCE))
 
 
 def _factorise(system: sparse.csr_array) -> Inverse:

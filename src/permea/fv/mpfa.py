@@ -9,16 +9,18 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from permea.errors import InputError
 from permea.fv.blocks import block_matrix, diagonal, invert_blocks, picking
 from permea.fv.cell_problem import CellProblem
 from permea.fv.flux_operator import FluxOperator
 from permea.fv.halves import Halves, dot
 from permea.fv.multipliers import apply_multipliers
 from permea.fv.tpfa import has_outflow, probes, tpfa, transmissibilities
-from permea.grids.grid import Ragged, sum_by
+from permea.grids.grid import Grid, Ragged, sum_by
 
 # Vectors span space if their determinant is this share of the one that is typical for their cell.
 _LEAST_SPAN = 1e-2
+_MAX_LOCAL_ENTRIES = 1e8  # in the systems around the nodes, each of which takes about 100 bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +51,16 @@ class _Pieces:
         return cls(owners, positions.values, shares, offsets, Ragged.grouping(corners, len(keys)))
 
 
+def is_affordable(grid: Grid) -> bool:
+    return bool((np.bincount(grid.face_nodes.values) ** 2).sum() <= _MAX_LOCAL_ENTRIES)
+
+
 def mpfa(problem: CellProblem, halves: Halves) -> FluxOperator:
     """Each flux, as a combination of the two-point fluxes of the faces that share a node with its face."""
+    if not is_affordable(problem.grid):
+        raise InputError(
+            f"method: mpfa would need over 10 GB for these {problem.grid.cell_count} cells. Use fv or mfd"
+        )
     grid, pieces = problem.grid, _Pieces.of(problem, halves)
     faces, on_first = halves.faces[pieces.halves], pieces.halves < grid.face_count
     given = has_outflow(problem)

@@ -7,6 +7,7 @@ import numpy as np
 from permea.errors import InputError, unknown_name
 from permea.fv.cell_problem import CellProblem, CellSolution
 from permea.fv.compartments import Compartments, seal
+from permea.fv.consistent import consistent_flow
 from permea.fv.flux_operator import Flow
 from permea.fv.halves import Halves
 from permea.fv.limiter import Bounds, limit
@@ -31,18 +32,19 @@ def solve_cells(problem: CellProblem, method: str = "fv", progress: Progress = s
     compartments = Compartments.of(sealed)
     posed, notes = compartments.pose(sealed)
     bounds = Bounds.of(sealed, compartments)
-    scheme = _choose_scheme(method, posed, halves)
     strengths = sum_by(halves.cells, halves.transmissibilities, posed.grid.cell_count)
     solver = Solver(posed.grid, compartments.anchors(strengths))
 
-    progress(f"Solving by {scheme.upper()}", 0.2)
-    if scheme == "ntpfa":
+    progress("Solving", 0.2)
+    scheme = "tpfa" if method in ("fv", "tpfa") and _suits_tpfa(method, posed, halves) else method
+    if scheme == "fv":
+        scheme, flow = consistent_flow(posed, halves, solver)
+        flow = limit(flow, tpfa(posed, halves), bounds, solver, progress)
+    elif scheme == "ntpfa":
         flow = ntpfa(posed, halves, bounds, solver, progress)
     else:
         flow = solver.solve(_LINEAR_SCHEMES[scheme](posed, halves))
-    if method == "fv" and scheme != "tpfa":
-        flow = limit(flow, tpfa(posed, halves), bounds, solver, progress)
-    pressure = flow.pressure[: posed.grid.cell_count]
+    pressure = flow.pressure
     if method != "fv" and (excess := abs(bounds.excess(pressure))).any():
         notes += (
             f"{np.count_nonzero(excess)} cells break the maximum principle, by up to {excess.max():.2g}. "
@@ -54,18 +56,14 @@ def solve_cells(problem: CellProblem, method: str = "fv", progress: Progress = s
     return _checked_solution(posed, halves, flow, scheme, problem.grid.face_count)
 
 
-def _choose_scheme(method: str, problem: CellProblem, halves: Halves) -> str:
-    if method not in ("fv", "tpfa"):
-        return method
+def _suits_tpfa(method: str, problem: CellProblem, halves: Halves) -> bool:
     skew = skewness(problem, halves)
-    if skew <= ORTHOGONALITY_TOLERANCE:
-        return "tpfa"
-    if method == "tpfa":
+    if skew > ORTHOGONALITY_TOLERANCE and method == "tpfa":
         raise InputError(
             f"method: tpfa needs a K-orthogonal grid, but here two-point fluxes miss up to {100 * skew:.2g}% of "
             "K times a face's normal, an error that refinement does not remove. Use fv, mfd or mpfa"
         )
-    return "mfd"
+    return skew <= ORTHOGONALITY_TOLERANCE
 
 
 def _checked_solution(
@@ -73,7 +71,7 @@ def _checked_solution(
 ) -> CellSolution:
     """Measure the balance afresh, from the fluxes that the user gets. `faces` were there before sealing."""
     grid = problem.grid
-    flux = np.where(has_outflow(problem), problem.face_values, flow.flux[: grid.face_count])
+    flux = np.where(has_outflow(problem), problem.face_values, flow.flux)
     imbalance = sum_by(halves.cells, halves.signs * flux[halves.faces], grid.cell_count) - problem.sources
     worst = max(abs(imbalance).max(), abs(imbalance.sum()))
     relative = float(worst / (total_flow(grid, problem.sources, flux) or worst or 1.0))
