@@ -29,7 +29,7 @@ def encode(value: Any) -> TypedTensor:
     if isinstance(value, bool | np.bool_):
         return TypedTensor(np.array([value, not value], dtype=float), TyBool())
     if isinstance(value, int | np.integer) and value >= 0:
-        return TypedTensor(np.eye(1, value + 1, value)[0], TyNat())
+        return TypedTensor(np.eye(1, int(value) + 1, int(value))[0], TyNat())
     if np.ndim(value) == 0:
         raise TermError(f"{value!r:.60} is not a bool, a natural number or a vector")
     return TypedTensor(value, TyReal(len(value)))

@@ -1,0 +1,168 @@
+"""What is to be proved about a kernel, as conditions in the formula language."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+
+import numpy as np
+
+from permea.expressions import Algebra, Call, Formula, Name, Node, Number, fold, walk
+from permea.intervals import ALGEBRA
+from permea.kernels.model import UNBOUNDED, Closure, Range
+from permea.kernels.proofs.derivatives import ZERO, call
+from permea.kernels.proofs.laws import Law
+from permea.kernels.stocks import StocksKernel
+
+DEFINED = "rates are defined"
+_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "and": "or", "or": "and"}
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """A condition that holds between steps or, given `transfer`, just before that transfer."""
+
+    name: str  # of the invariant that it is part of
+    test: Node
+    transfer: int | None = None
+    subject: str = ""  # the stock or closure that it is about
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return Formula("", self.test).names
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """A kernel and what it is proved over: every admissible closure, except those that have a law."""
+
+    kernel: StocksKernel
+    laws: Mapping[str, Law] = field(default_factory=dict)
+
+    @cached_property
+    def stocks(self) -> tuple[str, ...]:
+        return tuple(stock.name for stock in self.kernel.stocks)
+
+    @cached_property
+    def closures(self) -> Mapping[str, Closure]:
+        return {closure.name: closure for closure in self.kernel.closures}
+
+    @cached_property
+    def fixed(self) -> Mapping[str, Range]:
+        """The range of each input and constant."""
+        kernel = self.kernel
+        known = {name: (value, value) for name, value in kernel.known.items()}
+        return {**kernel.inputs, **known, **{constant.name: constant.range for constant in kernel.unknown}}
+
+    @cached_property
+    def intervals(self) -> Algebra:
+        return {**ALGEBRA, **{name: lambda *_, ends=closure.range: ends for name, closure in self.closures.items()}}
+
+    @cached_property
+    def boxes(self) -> Mapping[str, Range]:
+        """A range for every name at the start of a run."""
+        lows = [self._span(s.lower.tree, self.fixed)[0] if s.lower else -math.inf for s in self.kernel.stocks]
+        highs = [self._span(s.upper.tree, self.fixed)[1] if s.upper else math.inf for s in self.kernel.stocks]
+        least, most = self.kernel.total or UNBOUNDED
+        boxes = dict(self.fixed)
+        for i, name in enumerate(self.stocks):
+            others_low, others_high = (sum(ends[:i] + ends[i + 1 :]) for ends in (lows, highs))
+            boxes[name] = max(lows[i], least - others_high), min(highs[i], most - others_low)
+        return boxes
+
+    def _span(self, tree: Node, boxes: Mapping[str, Range]) -> Range:
+        with np.errstate(all="ignore"):
+            low, high = fold(tree, boxes, self.intervals)
+        return float(np.fmax(low, -math.inf)), float(np.fmin(high, math.inf))
+
+    @cached_property
+    def ranges(self) -> tuple[Claim, ...]:
+        claims = []
+        for stock in self.kernel.stocks:
+            for sign, limit in ((">=", stock.lower), ("<=", stock.upper)):
+                if limit is not None:
+                    text = f"{limit.tree.value:g}" if isinstance(limit.tree, Number) else limit.text
+                    note = " (non-negativity)" if (sign, limit.tree) == (">=", ZERO) else ""
+                    test = call(sign, Name(stock.name), limit.tree)
+                    claims.append(Claim(f"{stock.name} {sign} {text}{note}", test, subject=stock.name))
+        return tuple(claims)
+
+    @cached_property
+    def start(self) -> tuple[Claim, ...]:
+        """What makes a state a possible start."""
+        return (*self.ranges, *sum_within(self.stocks, self.kernel.total or UNBOUNDED))
+
+    @cached_property
+    def claims(self) -> tuple[Claim, ...]:
+        """Each stock's range, each closure's domain, and that no rate is undefined."""
+        claims = list(self.ranges)
+        for index, transfer in enumerate(self.kernel.transfers):
+            for excuses, node in _reached(transfer.rate.tree, ()):
+                is_closure = node.operator in self.closures
+                name = f"the arguments of {node.operator} stay in its domain" if is_closure else DEFINED
+                for test in self._needs(node):
+                    excused = reduce(lambda a, b: call("or", a, b), excuses, test)
+                    claims.append(Claim(name, excused, index, node.operator if is_closure else ""))
+        return tuple(claims)
+
+    def _needs(self, node: Call) -> Iterator[Node]:
+        """The conditions under which an operation is defined."""
+        first, last = node.arguments[0], node.arguments[-1]
+        match node.operator:
+            case name if name in self.closures:
+                for argument, ends in zip(node.arguments, self.closures[name].domain, strict=True):
+                    yield from _within(argument, ends)
+            case "/" if not isinstance(last, Number) or last == ZERO:
+                yield _nonzero(last)
+            case "log" | "sqrt":
+                yield call(">" if node.operator == "log" else ">=", first, ZERO)
+            case "tan":
+                yield _nonzero(call("cos", first))
+            case "**":
+                low, high = self._span(last, {**dict.fromkeys(self.stocks, UNBOUNDED), **self.fixed})
+                if low != high or not low.is_integer():
+                    yield call(">=", first, ZERO)
+                if low < 0:
+                    yield call("or", _nonzero(first), call(">=", last, ZERO))
+
+    @cached_property
+    def is_polynomial(self) -> bool:
+        """Whether the solver sees the kernel exactly, so that finer envelopes would add nothing."""
+        exact = {"neg", "+", "-", "*", "/", "abs", "min", "max", "where", "sqrt", *_OPPOSITE, *self.closures}
+        trees = [transfer.rate.tree for transfer in self.kernel.transfers] + [c.test for c in self.ranges]
+        calls = [node for tree in trees for node in walk(tree) if isinstance(node, Call)]
+        return not self.laws and all(node.operator in exact for node in calls)
+
+
+def sum_within(stocks: Sequence[str], ends: Range) -> list[Claim]:
+    """Unnamed claims that a sum of stocks lies in a range."""
+    terms: list[Node] = [Name(stock) for stock in stocks]
+    return [Claim("", test) for test in _within(reduce(lambda a, b: call("+", a, b), terms), ends)]
+
+
+def _within(tree: Node, ends: Range) -> list[Node]:
+    return [call(sign, tree, Number(end)) for sign, end in zip((">=", "<="), ends, strict=True) if math.isfinite(end)]
+
+
+def _nonzero(tree: Node) -> Node:
+    return call("or", call(">", tree, ZERO), call("<", tree, ZERO))
+
+
+def _reached(node: Node, excuses: tuple[Node, ...]) -> Iterator[tuple[tuple[Node, ...], Call]]:
+    """Each operation, with the conditions under which a `where` passes it over."""
+    if not isinstance(node, Call):
+        return
+    more: list[tuple[Node, ...]] = [()] * len(node.arguments)
+    if node.operator == "where":
+        more[1:] = (_negated(node.arguments[0]),), (node.arguments[0],)
+    for argument, excuse in zip(node.arguments, more, strict=True):
+        yield from _reached(argument, excuses + excuse)
+    yield excuses, node
+
+
+def _negated(test: Node) -> Node:
+    assert isinstance(test, Call)
+    parts = map(_negated, test.arguments) if test.operator in ("and", "or") else test.arguments
+    return call(_OPPOSITE[test.operator], *parts)
