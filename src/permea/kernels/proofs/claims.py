@@ -6,18 +6,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from typing import Any
 
-import numpy as np
-
-from permea.expressions import Algebra, Call, Formula, Name, Node, Number, fold, walk
+from permea.expressions import Algebra, Call, Formula, Name, Node, Number, walk
 from permea.intervals import ALGEBRA
 from permea.kernels.model import UNBOUNDED, Closure, Range
+from permea.kernels.proofs.defined import OPPOSITE, needs, operations, span, unless
 from permea.kernels.proofs.derivatives import ZERO, call
 from permea.kernels.proofs.laws import Law
-from permea.kernels.stocks import StocksKernel
+from permea.kernels.stocks import StocksKernel, Transfer
 
 DEFINED = "rates are defined"
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "and": "or", "or": "and"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +39,7 @@ class Setting:
 
     kernel: StocksKernel
     laws: Mapping[str, Law] = field(default_factory=dict)
+    doubtful: frozenset[str] = frozenset()  # laws that may be undefined, of which nothing is assumed
 
     @cached_property
     def stocks(self) -> tuple[str, ...]:
@@ -58,13 +58,16 @@ class Setting:
 
     @cached_property
     def intervals(self) -> Algebra:
-        return {**ALGEBRA, **{name: lambda *_, ends=closure.range: ends for name, closure in self.closures.items()}}
+        return {
+            **ALGEBRA,
+            **{name: lambda *_, ends=closure.range: ends for name, closure in self.closures.items()},
+        }
 
     @cached_property
     def boxes(self) -> Mapping[str, Range]:
         """A range for every name at the start of a run."""
-        lows = [self._span(s.lower.tree, self.fixed)[0] if s.lower else -math.inf for s in self.kernel.stocks]
-        highs = [self._span(s.upper.tree, self.fixed)[1] if s.upper else math.inf for s in self.kernel.stocks]
+        lows = [self._span(s.lower)[0] for s in self.kernel.stocks]
+        highs = [self._span(s.upper)[1] for s in self.kernel.stocks]
         least, most = self.kernel.total or UNBOUNDED
         boxes = dict(self.fixed)
         for i, name in enumerate(self.stocks):
@@ -72,10 +75,8 @@ class Setting:
             boxes[name] = max(lows[i], least - others_high), min(highs[i], most - others_low)
         return boxes
 
-    def _span(self, tree: Node, boxes: Mapping[str, Range]) -> Range:
-        with np.errstate(all="ignore"):
-            low, high = fold(tree, boxes, self.intervals)
-        return float(np.fmax(low, -math.inf)), float(np.fmin(high, math.inf))
+    def _span(self, limit: Formula | None) -> Range:
+        return span(limit.tree, self.fixed, self.intervals) if limit else UNBOUNDED
 
     @cached_property
     def ranges(self) -> tuple[Claim, ...]:
@@ -99,38 +100,25 @@ class Setting:
         """Each stock's range, each closure's domain, and that no rate is undefined."""
         claims = list(self.ranges)
         for index, transfer in enumerate(self.kernel.transfers):
-            for excuses, node in _reached(transfer.rate.tree, ()):
+            for excuses, node in operations(transfer.rate.tree):
                 is_closure = node.operator in self.closures
                 name = f"the arguments of {node.operator} stay in its domain" if is_closure else DEFINED
                 for test in self._needs(node):
-                    excused = reduce(lambda a, b: call("or", a, b), excuses, test)
-                    claims.append(Claim(name, excused, index, node.operator if is_closure else ""))
+                    claims.append(
+                        Claim(name, unless(excuses, test), index, node.operator if is_closure else "")
+                    )
         return tuple(claims)
 
     def _needs(self, node: Call) -> Iterator[Node]:
-        """The conditions under which an operation is defined."""
-        first, last = node.arguments[0], node.arguments[-1]
-        match node.operator:
-            case name if name in self.closures:
-                for argument, ends in zip(node.arguments, self.closures[name].domain, strict=True):
-                    yield from _within(argument, ends)
-            case "/" if not isinstance(last, Number) or last == ZERO:
-                yield _nonzero(last)
-            case "log" | "sqrt":
-                yield call(">" if node.operator == "log" else ">=", first, ZERO)
-            case "tan":
-                yield _nonzero(call("cos", first))
-            case "**":
-                low, high = self._span(last, {**dict.fromkeys(self.stocks, UNBOUNDED), **self.fixed})
-                if low != high or not low.is_integer():
-                    yield call(">=", first, ZERO)
-                if low < 0:
-                    yield call("or", _nonzero(first), call(">=", last, ZERO))
+        if node.operator in self.closures:
+            for argument, ends in zip(node.arguments, self.closures[node.operator].domain, strict=True):
+                yield from _within(argument, ends)
+        yield from needs(node, {**dict.fromkeys(self.stocks, UNBOUNDED), **self.fixed}, self.intervals)
 
     @cached_property
     def is_polynomial(self) -> bool:
         """Whether the solver sees the kernel exactly, so that finer envelopes would add nothing."""
-        exact = {"neg", "+", "-", "*", "/", "abs", "min", "max", "where", "sqrt", *_OPPOSITE, *self.closures}
+        exact = {"neg", "+", "-", "*", "/", "abs", "min", "max", "where", "sqrt", *OPPOSITE, *self.closures}
         trees = [transfer.rate.tree for transfer in self.kernel.transfers] + [c.test for c in self.ranges]
         calls = [node for tree in trees for node in walk(tree) if isinstance(node, Call)]
         return not self.laws and all(node.operator in exact for node in calls)
@@ -143,26 +131,14 @@ def sum_within(stocks: Sequence[str], ends: Range) -> list[Claim]:
 
 
 def _within(tree: Node, ends: Range) -> list[Node]:
-    return [call(sign, tree, Number(end)) for sign, end in zip((">=", "<="), ends, strict=True) if math.isfinite(end)]
+    return [
+        call(sign, tree, Number(end))
+        for sign, end in zip((">=", "<="), ends, strict=True)
+        if math.isfinite(end)
+    ]
 
 
-def _nonzero(tree: Node) -> Node:
-    return call("or", call(">", tree, ZERO), call("<", tree, ZERO))
-
-
-def _reached(node: Node, excuses: tuple[Node, ...]) -> Iterator[tuple[tuple[Node, ...], Call]]:
-    """Each operation, with the conditions under which a `where` passes it over."""
-    if not isinstance(node, Call):
-        return
-    more: list[tuple[Node, ...]] = [()] * len(node.arguments)
-    if node.operator == "where":
-        more[1:] = (_negated(node.arguments[0]),), (node.arguments[0],)
-    for argument, excuse in zip(node.arguments, more, strict=True):
-        yield from _reached(argument, excuses + excuse)
-    yield excuses, node
-
-
-def _negated(test: Node) -> Node:
-    assert isinstance(test, Call)
-    parts = map(_negated, test.arguments) if test.operator in ("and", "or") else test.arguments
-    return call(_OPPOSITE[test.operator], *parts)
+def applied(transfer: Transfer, state: Mapping[str, Any], amount: Any) -> dict[str, Any]:
+    """The state after a transfer of `amount`."""
+    changes = ((transfer.source, -amount), (transfer.target, amount))
+    return {**state, **{name: state[name] + change for name, change in changes if name is not None}}

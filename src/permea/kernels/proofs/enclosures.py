@@ -19,6 +19,8 @@ _SPLIT = 16
 _RESOLUTION = 1e-13  # of a piece's width; a cell this narrow is judged by its corners
 _POLYNOMIAL = {"+", "-", "*", "/", "**", "neg", "where", "<", "<=", ">", ">="}
 
+Verdict = tuple[Status, np.ndarray]  # with a point that refutes
+
 
 def _jump(test: Interval) -> Interval:
     size = np.where(test[0] == test[1], 0.0, np.inf)
@@ -41,11 +43,32 @@ class Piece:
     def widths(self) -> np.ndarray:
         return self.box[:, 1] - self.box[:, 0]
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.box).all())
+
+    @property
+    def inside(self) -> np.ndarray:
+        """The box without the sliver along its edge in which round-off decides."""
+        margin = np.where(np.isfinite(self.widths), _RESOLUTION * self.widths, 1e-300)
+        return self.box + np.maximum(margin[:, None], np.nan_to_num(4 * np.spacing(abs(self.box)))) * [1, -1]
+
     def __neg__(self) -> Piece:
         return Piece(call("neg", self.tree), self.names, self.box)
 
     def natural(self, low: np.ndarray, high: np.ndarray) -> Interval:
-        """Plain interval arithmetic, which visits a shared subtree once."""
+        """Bounds by plain interval arithmetic."""
+        least, most = self._enclose(low, high)
+        everywhere = np.full(low.shape[1], np.inf)
+        return np.fmax(least, -everywhere), np.fmin(most, everywhere)
+
+    def truth(self, low: np.ndarray, high: np.ndarray) -> Interval:
+        """For a condition: where it certainly holds, and where it may."""
+        certainly, possibly = (np.broadcast_to(side, low.shape[1]) for side in self._enclose(low, high))
+        return certainly, possibly
+
+    def _enclose(self, low: np.ndarray, high: np.ndarray) -> Interval:
+        """Visits a shared subtree once."""
         boxes = dict(zip(self.names, zip(low, high, strict=True), strict=True))
         known: dict[int, Any] = {}
 
@@ -58,9 +81,7 @@ class Piece:
             return known[id(node)]
 
         with np.errstate(all="ignore"):
-            least, most = value(self.tree)
-        everywhere = np.full(low.shape[1], np.inf)
-        return np.fmax(least, -everywhere), np.fmin(most, everywhere)
+            return value(self.tree)
 
     def least(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A lower bound in each cell, by the mean value theorem where that is tighter; and each axis's slack."""
@@ -75,9 +96,31 @@ def pieces(whole: Piece) -> list[Piece]:
 
     Seams are compared at points. With two arguments that settles only polynomials, so others stay whole.
     """
+    whole = _pruned(whole)
     if len(whole.names) > 1 and not all(map(_is_polynomial, walk(whole.tree))):
         return [whole]
-    return list(_split(whole))
+    return [_pruned(piece) for piece in _split(whole)]
+
+
+def _pruned(piece: Piece) -> Piece:
+    """Without the `min`, `max` and `abs` that always take the same side in the box."""
+
+    def at_most(a: Node, b: Node) -> bool:
+        test = Piece(call("<=", a, b), piece.names, piece.box)
+        return bool(test.truth(piece.box[:, :1], piece.box[:, 1:])[0].all())
+
+    def prune(node: Node) -> Node:
+        if not isinstance(node, Call):
+            return node
+        parts = tuple(map(prune, node.arguments))
+        if node.operator in ("min", "max", "abs"):
+            sides = (parts[0], call("neg", parts[0])) if node.operator == "abs" else parts
+            for small, large in (sides, sides[::-1]):
+                if at_most(small, large):
+                    return small if node.operator == "min" else large
+        return Call(node.operator, parts)
+
+    return Piece(prune(piece.tree), piece.names, piece.box)
 
 
 def _is_polynomial(node: Node) -> bool:
@@ -102,15 +145,33 @@ def _split(piece: Piece) -> Iterator[Piece]:
     yield piece
 
 
-def at_least(piece: Piece, bound: float, rise: tuple[Piece, int] | None = None) -> tuple[Status, np.ndarray]:
+def throughout(test: Piece) -> Verdict:
+    """Whether a condition holds in the whole box."""
+    low, high = test.box[:, :1], test.box[:, 1:]
+    for level in range(16 * len(low)):
+        certainly, possibly = test.truth(low, high)
+        if not possibly.all():
+            return "refuted", low[:, possibly.argmin()]
+        low, high = low[:, ~certainly], high[:, ~certainly]
+        if not low.size:
+            return "proved", low
+        if not test.is_finite or low.size * _SPLIT > MAX_CELLS:
+            break
+        low, high = _divide(low, high, np.full(low.shape[1], level % len(low)))
+    return "unknown", low
+
+
+def at_least(piece: Piece, bound: float, rise: tuple[Piece, int] | None = None) -> Verdict:
     """Whether the piece is nowhere below `bound`, with a point at which it is.
 
     For a slope, `rise` is the function and the axis that it is the slope of, so that a jump can be judged.
     """
     low, high = piece.box[:, :1], piece.box[:, 1:]
+    if piece.natural(low, high)[0] >= bound:
+        return "proved", low
     cells = 0
     with np.errstate(all="ignore"):
-        while cells < MAX_CELLS:
+        while piece.is_finite and cells + low.shape[1] < MAX_CELLS:
             cells += low.shape[1]
             least, slack = piece.least(low, high)
             low, high, slack = (part[:, least < bound] for part in (low, high, slack))
@@ -141,8 +202,22 @@ def _falls(function: Piece, axis: int, low: np.ndarray, high: np.ndarray, bound:
 def _divide(low: np.ndarray, high: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     edges = np.linspace(low, high, _SPLIT + 1, axis=-1)
     chosen = (np.arange(len(low))[:, None] == axis)[..., None]
-    lows, highs = np.where(chosen, edges[..., :-1], low[..., None]), np.where(chosen, edges[..., 1:], high[..., None])
+    lows, highs = (
+        np.where(chosen, edges[..., :-1], low[..., None]),
+        np.where(chosen, edges[..., 1:], high[..., None]),
+    )
     return lows.reshape(len(low), -1), highs.reshape(len(low), -1)
+
+
+def spread(low: float, high: float, count: int, reach: float = 1e12) -> np.ndarray:
+    """Points across a range: evenly, or by decades up to `reach` toward an infinite end."""
+    if np.isfinite([low, high]).all():
+        return np.linspace(low, high, count)
+    if np.isinf([low, high]).all():
+        half = spread(0, high, (count + 1) // 2, reach)
+        return np.append(-half[:0:-1], half)
+    steps = np.append(0, np.geomspace(reach, 1e-9, count - 1)[::-1])
+    return low + steps if np.isfinite(low) else high - steps[::-1]
 
 
 def lattice(axes: list[np.ndarray]) -> np.ndarray:

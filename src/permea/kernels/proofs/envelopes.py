@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from permea.kernels.model import Range
-from permea.kernels.proofs.enclosures import Piece, lattice
+from permea.kernels.proofs.enclosures import Piece, lattice, spread
 from permea.kernels.proofs.laws import Law
 
 
@@ -32,9 +32,13 @@ def envelope(law: Law, cells: int) -> list[Patch]:
     low, high = lattice([edges[:-1] for edges in fine]), lattice([edges[1:] for edges in fine])
     values = _bounds(law, low, high)
     slopes = [_bounds(law, low, high, axis) for axis in range(dimension)]
+    poles = np.isinf(values).any(0) & np.isfinite(high - low).all(0)  # across which a slope bounds nothing
+    slopes = [np.where(poles, [[-np.inf], [np.inf]], slope) for slope in slopes]
     faces = [[_bounds(law, *_face(low, high, axis, side)) for side in (0, 1)] for axis in range(dimension)]
     patches = []
-    for start, end in zip(lattice([e[:-1] for e in coarse]).T, lattice([e[1:] for e in coarse]).T, strict=True):
+    for start, end in zip(
+        lattice([e[:-1] for e in coarse]).T, lattice([e[1:] for e in coarse]).T, strict=True
+    ):
         inside = ((low >= start[:, None]) & (high <= end[:, None])).all(0)
         ramps = tuple(
             Ramp(
@@ -46,22 +50,30 @@ def envelope(law: Law, cells: int) -> list[Patch]:
             )
             for axis in range(dimension)
         )
-        patches.append(Patch(tuple(zip(start.tolist(), end.tolist(), strict=True)), _hull(values, inside), ramps))
+        patches.append(
+            Patch(tuple(zip(start.tolist(), end.tolist(), strict=True)), _hull(values, inside), ramps)
+        )
     return patches
 
 
 def _edges(law: Law, axis: int, cells: int) -> np.ndarray:
     low, high = law.closure.domain[axis]
-    inner = [float(f"{x:.4g}") for x in low + (high - low) * np.linspace(0, 1, cells + 1)[1:-1] ** 2]
-    return np.unique(np.clip([low, high, *inner, *(point[axis] for point in law.closure.through)], low, high))
+    if np.isfinite(high - low):
+        inner = low + (high - low) * np.linspace(0, 1, cells + 1)[1:-1] ** 2
+    else:
+        inner = spread(low, high, max(cells, 2), reach=1e6)
+    short = [float(f"{x:.4g}") for x in inner]
+    return np.unique(np.clip([low, high, *short, *(point[axis] for point in law.closure.through)], low, high))
 
 
 def _refined(edges: np.ndarray, dimension: int) -> np.ndarray:
     """Interval bounds tighten with the cell, and laws bend most near their ends."""
     count = 400 if dimension == 1 else 24
     low, high = edges[0], edges[-1]
+    if np.isinf(high - low):
+        return np.unique(np.append(edges, spread(low, high, 3 * count)))
     near = np.geomspace(1e-8, 0.5, count) * (high - low)
-    return np.unique(np.hstack([edges, np.linspace(low, high, count), low + near, high - near]))
+    return np.unique(np.hstack([edges, spread(low, high, count), low + near, high - near]))
 
 
 def _face(low: np.ndarray, high: np.ndarray, axis: int, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -91,6 +103,6 @@ def _hull(bounds: np.ndarray, cells: np.ndarray) -> Range:
 def rounded_up(number: float, digits: int = 7) -> float:
     """A short decimal, which the solver handles faster, that is not below `number` by more than round-off."""
     short = float(f"{number:.{digits}g}")
-    if short >= number or short >= number - 1e-14 * abs(number):
+    if not np.isfinite(number) or short >= number or short >= number - 1e-14 * abs(number):
         return short
     return float(f"{short + abs(short) * 10.0 ** (1 - digits):.{digits}g}")

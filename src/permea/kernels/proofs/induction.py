@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import z3
 
-from permea.kernels.proofs.claims import DEFINED, Claim
+from permea.kernels.proofs.claims import DEFINED, Claim, applied
 from permea.kernels.proofs.theory import Session, State, Theory
 
 
@@ -15,7 +15,7 @@ def execute(theory: Theory, state: State, dt: z3.ArithRef, indices: Sequence[int
         transfer = theory.setting.kernel.transfers[index]
         amount = theory.variable()
         theory.facts.append(amount == theory.term(transfer.rate.tree, states[-1]) * dt)
-        states.append(transfer.apply(states[-1], amount))
+        states.append(applied(transfer, states[-1], amount))
     return states
 
 
@@ -26,7 +26,7 @@ def conserves(session: Session) -> bool:
     expected = sum(state[name] for name in stocks)
     for transfer in session.setting.kernel.transfers:
         amount = theory.variable()
-        state = transfer.apply(state, amount)
+        state = applied(transfer, state, amount)
         expected += ((transfer.source is None) - (transfer.target is None)) * amount
     return theory.solve(sum(state[name] for name in stocks) != expected)[0] == z3.unsat
 
@@ -56,7 +56,9 @@ class Induction:
         self.stepwise += self._inductive(lemmas, blocks, self.always + self.stepwise, cells)
         self._prove_local(blocks, self.always + self.stepwise, cells)
 
-    def _inductive(self, lemmas: Sequence[Claim], blocks: list[list[int]], known: list[Claim], cells: int) -> list[Claim]:
+    def _inductive(
+        self, lemmas: Sequence[Claim], blocks: list[list[int]], known: list[Claim], cells: int
+    ) -> list[Claim]:
         """`lemmas` must hold at every start."""
         kept = [claim for claim in (*self.session.setting.ranges, *lemmas) if claim not in known]
         while True:
@@ -69,19 +71,25 @@ class Induction:
                 for claim in self.session.setting.claims:
                     if claim.name == DEFINED and claim.transfer in block:  # a run ends where a rate is not
                         theory.facts.append(theory.term(claim.test, states[block.index(claim.transfer)]))
-                kept = [claim for claim in kept if not claim.names & moved or _follows(theory, claim, states[-1])]
+                kept = [
+                    claim for claim in kept if not claim.names & moved or _follows(theory, claim, states[-1])
+                ]
             if len(kept) == before:
                 return kept
 
     def _prove_local(self, blocks: list[list[int]], known: list[Claim], cells: int) -> None:
         for block in blocks:
             for position, index in enumerate(block):
-                claims = [c for c in self.session.setting.claims if c.transfer == index and c not in self.local]
+                claims = [
+                    c for c in self.session.setting.claims if c.transfer == index and c not in self.local
+                ]
                 if claims:
                     theory, states = self._assume(known, block[:position], cells)
                     self.local += [claim for claim in claims if _follows(theory, claim, states[-1])]
 
-    def _assume(self, claims: Sequence[Claim], block: Sequence[int], cells: int) -> tuple[Theory, list[State]]:
+    def _assume(
+        self, claims: Sequence[Claim], block: Sequence[int], cells: int
+    ) -> tuple[Theory, list[State]]:
         theory = Theory(self.session, cells)
         dt = theory.variable() if self.dt is None else theory.number(self.dt)
         states = execute(theory, theory.state(), dt, block)

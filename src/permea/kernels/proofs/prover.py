@@ -50,21 +50,25 @@ class Prover:
             found |= self._simulate(dt, undecided(), steps)
         unproved = {claim.name for claim in self._unproved(induction)}
         return conservation, *(
-            Invariant(name, "refuted" if name in found else "unknown" if name in unproved else "proved", found.get(name))
+            Invariant(
+                name,
+                "refuted" if name in found else "unknown" if name in unproved else "proved",
+                found.get(name),
+            )
             for name in dict.fromkeys(claim.name for claim in self.setting.claims)
         )
 
-    def holds(self, dt: float | None) -> bool:
-        """Whether everything is proved at this step, or at every step."""
+    def holds(self, dt: float | None, name: str | None = None) -> bool:
+        """Whether one invariant, or else all, is proved at this step size, or else at every one."""
         induction = Induction(self.session, dt)
         for stage, _ in enumerate(self._attempts(induction)):
-            if not (unproved := self._unproved(induction)):
+            if not (unproved := [c for c in self._unproved(induction) if name in (None, c.name)]):
                 return True
-            if stage == 0 and dt is not None and self.refutes(dt, unproved):
+            if stage == 0 and dt is not None and self._refutes(dt, unproved):
                 break
         return False
 
-    def refutes(self, dt: float, claims: list[Claim]) -> bool:
+    def _refutes(self, dt: float, claims: list[Claim]) -> bool:
         return bool(self._simulate(dt, claims, 5) or any(self._aim(dt, [claim], 1) for claim in claims))
 
     def max_dt(self, holds_now: bool) -> float | None:
@@ -106,7 +110,10 @@ class Prover:
         found: Counterexamples = {}
         for claim in claims:
             if claim.name not in found and self.session.seconds_left > 0:
-                replays = (runs.counterexamples([claim], steps) for runs in aimed_runs(self.session, dt, claim, steps))
+                replays = (
+                    runs.counterexamples([claim], steps)
+                    for runs in aimed_runs(self.session, dt, claim, steps)
+                )
                 found |= next(filter(None, replays), {})
         return found
 

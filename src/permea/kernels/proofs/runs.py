@@ -12,9 +12,10 @@ import numpy as np
 from permea.expressions import Algebra, array_algebra, fold
 from permea.kernels.model import UNBOUNDED, Closure
 from permea.kernels.proofs.admissible import Witness
-from permea.kernels.proofs.claims import DEFINED, Claim, Setting
+from permea.kernels.proofs.claims import DEFINED, Claim, Setting, applied
 
 ROUND_OFF = 1e-10  # of the largest value that a stock has had; a smaller excursion refutes nothing
+_CANCELLATION = 1e-4  # how much the other stocks add to that, as in a rate B * (1 - exp(-C)) at a tiny C
 Values = Mapping[str, np.ndarray]  # each name's value in each run
 
 
@@ -33,11 +34,13 @@ class Runs:
         for step in range(1, steps + 1):
             for index, transfer in enumerate(self.setting.kernel.transfers):
                 yield step, index, state
-                state = transfer.apply(state, transfer.rate.evaluate(state, algebra) * self.dt)
+                state = applied(transfer, state, transfer.rate.evaluate(state, algebra) * self.dt)
             yield step, None, state
 
     @np.errstate(all="ignore")
-    def counterexamples(self, claims: Sequence[Claim], steps: int, deadline: float = math.inf) -> dict[str, dict[str, Any]]:
+    def counterexamples(
+        self, claims: Sequence[Claim], steps: int, deadline: float = math.inf
+    ) -> dict[str, dict[str, Any]]:
         """The earliest run that breaks each invariant, for those that any run breaks."""
         found: dict[str, dict[str, Any]] = {}
         algebra, stocks = self._algebra(), self.setting.stocks
@@ -47,7 +50,7 @@ class Runs:
             for claim in claims:
                 if claim.transfer != index or claim.name in found:
                     continue
-                size = sum(sizes[name] for name in claim.names if name in stocks)
+                size = sum(sizes[name] * (1 if name in claim.names else _CANCELLATION) for name in stocks)
                 broken = ~fold(claim.test, state, {**algebra, **_lenient(size)})
                 if not broken.any():
                     continue
@@ -62,7 +65,9 @@ class Runs:
 
     def _algebra(self) -> Algebra:
         laws = {**self.witnesses, **self.setting.laws}
-        clamped = {name: partial(_clamped, laws[name], closure) for name, closure in self.setting.closures.items()}
+        clamped = {
+            name: partial(_clamped, laws[name], closure) for name, closure in self.setting.closures.items()
+        }
         return {**array_algebra(np), **clamped}
 
     def _describe(self, run: int, step: int, index: int | None, state: Values) -> dict[str, Any]:
@@ -74,7 +79,9 @@ class Runs:
             "dt": self.dt,
             "stocks": pick(setting.stocks, self.start),
             "inputs": pick(setting.kernel.inputs, self.start),
-            "constants": pick([name for name in setting.fixed if name not in setting.kernel.inputs], self.start),
+            "constants": pick(
+                [name for name in setting.fixed if name not in setting.kernel.inputs], self.start
+            ),
             "closures": {name: witness.points.tolist() for name, witness in self.witnesses.items()},
             "steps": step,
             "before_transfer": index,

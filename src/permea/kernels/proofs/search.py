@@ -11,11 +11,13 @@ from permea.expressions import Call
 from permea.kernels.model import Closure
 from permea.kernels.proofs.admissible import Witness, is_curved, within
 from permea.kernels.proofs.claims import Claim
+from permea.kernels.proofs.enclosures import spread
 from permea.kernels.proofs.induction import execute
 from permea.kernels.proofs.runs import Runs, random_starts
-from permea.kernels.proofs.theory import Session, State, Theory
+from permea.kernels.proofs.theory import Session, State, Theory, value_of
 
 _RANDOM_RUNS = 300
+_FAR = 1e12  # stands for the end of an endless domain
 
 
 def require_possible(session: Session) -> None:
@@ -23,12 +25,16 @@ def require_possible(session: Session) -> None:
     theory = Theory(session)
     _any_start(theory)
     if theory.solve()[0] == z3.unsat:
-        raise InputError("kernel.stocks: no start lies within every stock's range and sums to within kernel.total")
+        raise InputError(
+            "kernel.stocks: no start lies within every stock's range and sums to within kernel.total"
+        )
     for closure in _free_closures(session):
         theory = Theory(session)
         _pin_corners(theory, closure)
         if theory.solve()[0] == z3.unsat:
-            raise InputError(f"closure.{closure.name}: no law has this range, shape, through and max_slope at once")
+            raise InputError(
+                f"closure.{closure.name}: no law has this range, shape, through and max_slope at once"
+            )
 
 
 def aimed_runs(session: Session, dt: float, claim: Claim, steps: int) -> Iterator[Runs]:
@@ -48,8 +54,10 @@ def aimed_runs(session: Session, dt: float, claim: Claim, steps: int) -> Iterato
         _make_extensible(theory, closure)
     for goal in goals:
         if (model := theory.solve(goal, seconds=1)[1]) is not None:
-            values = {name: np.array([_value(model, term)]) for name, term in start.items()}
-            witnesses = {closure.name: _witness(theory, closure, model) for closure in _free_closures(session)}
+            values = {name: np.array([value_of(model, term)]) for name, term in start.items()}
+            witnesses = {
+                closure.name: _witness(theory, closure, model) for closure in _free_closures(session)
+            }
             yield Runs(setting, dt, values, witnesses)
 
 
@@ -66,7 +74,10 @@ def extreme_closures(session: Session) -> list[Mapping[str, Witness]]:
         for sign in (1, -1):
             optimiser = z3.Optimize(ctx=session.context)
             optimiser.set(timeout=1000)
-            optimiser.add(*theory.facts, *(test for v in values if not z3.is_rational_value(v) for test in within(v, (-reach, reach))))
+            optimiser.add(
+                *theory.facts,
+                *(test for v in values if not z3.is_rational_value(v) for test in within(v, (-reach, reach))),
+            )
             optimiser.maximize(sign * sum(values))
             if optimiser.check() == z3.sat:
                 extremes.append((closure.name, _witness(theory, closure, optimiser.model())))
@@ -82,7 +93,9 @@ def random_runs(session: Session, dt: float, closures: list[Mapping[str, Witness
 
 
 def _free_closures(session: Session) -> list[Closure]:
-    return [closure for closure in session.setting.kernel.closures if closure.name not in session.setting.laws]
+    return [
+        closure for closure in session.setting.kernel.closures if closure.name not in session.setting.laws
+    ]
 
 
 def _any_start(theory: Theory) -> State:
@@ -93,9 +106,9 @@ def _any_start(theory: Theory) -> State:
 
 def _pin_corners(theory: Theory, closure: Closure) -> None:
     """Give the closure values at its domain's corners and, if it has one argument, near and between them."""
-    axes = [list(ends) for ends in closure.domain]
+    axes = [list(spread(*ends, 2 if np.isfinite(ends).all() else 5, reach=1e3)) for ends in closure.domain]
     if len(axes) == 1:
-        low, high = axes[0]
+        low, high = axes[0][0], axes[0][-1]
         axes[0] += [low + share * (high - low) for share in (1e-3, 0.5)]
     for corner in product(*axes):
         theory.apply(closure.name, [theory.number(x) for x in corner])
@@ -104,7 +117,7 @@ def _pin_corners(theory: Theory, closure: Closure) -> None:
 def _make_extensible(theory: Theory, closure: Closure) -> None:
     """Add what makes the `Witness` through the closure's points admissible on the whole domain."""
     if is_curved(closure) or not theory.points_of(closure):
-        for corner in product(*closure.domain):
+        for corner in product(*np.nan_to_num(closure.domain, neginf=-_FAR, posinf=_FAR)):
             theory.apply(closure.name, [theory.number(x) for x in corner])
     if is_curved(closure) and len(closure.arguments) > 1:
         first, *others = theory.points_of(closure)
@@ -112,11 +125,5 @@ def _make_extensible(theory: Theory, closure: Closure) -> None:
 
 
 def _witness(theory: Theory, closure: Closure, model: z3.ModelRef) -> Witness:
-    points = [[_value(model, term) for term in point] for point in theory.points_of(closure)]
+    points = [[value_of(model, term) for term in point] for point in theory.points_of(closure)]
     return Witness(closure, np.unique(points, axis=0))
-
-
-def _value(model: z3.ModelRef, term: z3.ArithRef) -> float:
-    value = model.eval(term, model_completion=True)
-    fraction = (value.approx(40) if z3.is_algebraic_value(value) else value).as_fraction()
-    return float(max(min(fraction, 1e300), -1e300))

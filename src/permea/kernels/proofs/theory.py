@@ -79,7 +79,9 @@ class Theory:
 
     def term(self, tree: Node, state: State) -> Any:
         with np.errstate(all="ignore"):
-            return fold(tree, {name: (state[name], self.setting.boxes[name]) for name in state}, self._algebra)[0]
+            return fold(
+                tree, {name: (state[name], self.setting.boxes[name]) for name in state}, self._algebra
+            )[0]
 
     def solve(self, *goals: z3.BoolRef, seconds: float = 2.0) -> tuple[Any, z3.ModelRef | None]:
         """z3.sat with a model, z3.unsat or z3.unknown. Each of its two engines succeeds where the other stalls."""
@@ -136,16 +138,29 @@ class Theory:
     def _constrain_closure(self, closure: Closure, terms: Sequence[z3.ArithRef], value: z3.ArithRef) -> None:
         inside = []  # beyond its domain a closure keeps the value at the end
         for term, (low, high) in zip(terms, closure.domain, strict=True):
-            inside.append(z3.simplify(_EXACT["min"](_EXACT["max"](term, self.number(low)), self.number(high))))
+            for side, end in (("max", low), ("min", high)):
+                term = _EXACT[side](term, self.number(end)) if math.isfinite(end) else term
+            inside.append(z3.simplify(term))
         self._add_point(closure, [*inside, value])
-        if self.cells and closure.name in self.setting.laws:
-            self._wrap(closure.name, self.setting.laws[closure.name], inside, value)
+        law = self.setting.laws.get(closure.name)
+        if self.cells and law and closure.name not in self.setting.doubtful:
+            self._wrap(closure.name, law, inside, value)
+            if (
+                self.cells == 1 and len(law.pieces) == 1
+            ):  # finer envelopes are for when the formula defeats the solver
+                arguments = dict(
+                    zip(closure.arguments, zip(inside, closure.domain, strict=True), strict=True)
+                )
+                self.facts.append(value == fold(law.formula.tree, arguments, self._algebra)[0])
 
-    def _wrap_function(self, name: str, terms: Sequence[Any], hints: Sequence[Range], value: z3.ArithRef) -> None:
+    def _wrap_function(
+        self, name: str, terms: Sequence[Any], hints: Sequence[Range], value: z3.ArithRef
+    ) -> None:
         boxes = [_finite(*hint) for hint in hints]
         free = [axis for axis, term in enumerate(terms) if not z3.is_rational_value(term)] or [0]
         tree = Call(
-            name, tuple(Name(str(i)) if i in free else Number(float(t.as_fraction())) for i, t in enumerate(terms))
+            name,
+            tuple(Name(str(i)) if i in free else Number(float(t.as_fraction())) for i, t in enumerate(terms)),
         )
         closure = Closure(name, tuple(map(str, free)), tuple(boxes[axis] for axis in free))
         self._wrap((tree, closure), Law(closure, Formula(name, tree)), [terms[axis] for axis in free], value)
@@ -155,17 +170,27 @@ class Theory:
         if (key, self.cells) not in envelopes:
             envelopes[key, self.cells] = envelope(law, self.cells)
         for patch in envelopes[key, self.cells]:
-            inside = [test for term, ends in zip(terms, patch.box, strict=True) for test in within(term, ends)]
+            inside = [
+                test for term, ends in zip(terms, patch.box, strict=True) for test in within(term, ends)
+            ]
             bounds = [*within(value, patch.value), *self._ramps(patch, terms, value)]
             if bounds:
-                self.facts.append(z3.Implies(z3.And(inside), z3.And(bounds)))
+                self.facts.append(z3.Implies(z3.And(*inside, self.session.context), z3.And(bounds)))
 
     def _ramps(self, patch: Patch, terms: Sequence[z3.ArithRef], value: z3.ArithRef) -> Iterator[z3.BoolRef]:
         for term, ends, ramp in zip(terms, patch.box, patch.ramps, strict=True):
-            for end, (least, most), slopes in zip(ends, ramp.faces, (ramp.slope, ramp.slope[::-1]), strict=True):
+            for end, (least, most), slopes in zip(
+                ends, ramp.faces, (ramp.slope, ramp.slope[::-1]), strict=True
+            ):
                 for slope, limits in zip(slopes, ((least, math.inf), (-math.inf, most)), strict=True):
-                    if math.isfinite(slope):
+                    if math.isfinite(slope) and math.isfinite(end):
                         yield from within(value - self.number(slope) * (term - self.number(end)), limits)
+
+
+def value_of(model: z3.ModelRef, term: z3.ArithRef) -> float:
+    value = model.eval(term, model_completion=True)
+    fraction = (value.approx(40) if z3.is_algebraic_value(value) else value).as_fraction()
+    return float(max(min(fraction, 1e300), -1e300))
 
 
 def _finite(low: float, high: float) -> Range:
@@ -198,7 +223,11 @@ def _axioms(name: str, y: z3.ArithRef, x: z3.ArithRef, last: z3.ArithRef) -> lis
         case "cos":
             return [size(y) <= 1, 2 * y >= 2 - x * x]
         case "**":
-            facts = [implies(x > 0, y > 0), implies(z3.And(x == 0, last > 0), y == 0), implies(last == 0, y == 1)]
+            facts = [
+                implies(x > 0, y > 0),
+                implies(z3.And(x == 0, last > 0), y == 0),
+                implies(last == 0, y == 1),
+            ]
             for k, power in enumerate((1, x, x * x)):  # x^p - x^k has the sign of (x - 1)(p - k)
                 facts.append(implies(z3.And(x > 0, (x - 1) * (last - k) >= 0), y >= power))
                 facts.append(implies(z3.And(x > 0, (x - 1) * (last - k) <= 0), y <= power))
