@@ -1,4 +1,8 @@
-"""The linear solution that the default method starts from, on grids that are not K-orthogonal."""
+"""The linear solution that the default method starts from, on grids that are not K-orthogonal.
+
+Under strong anisotropy MFD locks on triangles and tetrahedra, where MPFA is symmetric and does not. On
+parallelograms the two nearly agree. On other cells either can oscillate, so both are solved and compared.
+"""
 
 import numpy as np
 
@@ -8,52 +12,55 @@ from permea.fv.halves import Halves, dot
 from permea.fv.linear import Solver
 from permea.fv.mfd import mfd
 from permea.fv.mpfa import is_affordable, mpfa
-from permea.grids.grid import Grid
+from permea.grids.grid import OUTSIDE, sum_by
 
-_SIMPLEX_SHARE = 0.25  # of the volume, above which MFD alone is not trusted
-_PREFERENCE = 4  # a solution's weight falls with this power of its steepness
-_NOTABLE_DIFFERENCE = 0.05
+_NEARLY_ALL = 0.95  # of the cells
+_LOPSIDED = 5e-3  # see _parallelepipeds
+_PREFERENCE = 4  # a solution's weight falls with this power of its roughness
 
 
 def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tuple[str, Flow]:
-    """The scheme's name and its flow: MFD, or on triangles and tetrahedra a weighted mean of MFD and MPFA.
-
-    Under strong anisotropy MFD locks on simplices, and MPFA can oscillate. Both faults steepen the
-    pressure, so the flatter solution gets the larger weight. The mean is conservative and consistent too.
-    """
-    grid, mimetic = problem.grid, solver.solve(mfd(problem, halves))
-    simplices = np.average(halves.by_cell.lengths == grid.dimension + 1, weights=grid.cell_volumes)
-    if simplices <= _SIMPLEX_SHARE or not is_affordable(grid):
-        return "mfd", mimetic
+    """The scheme's name and its flow. A weighted mean of two flows is conservative and consistent too."""
+    grid = problem.grid
+    if grid.axes or not is_affordable(grid) or _parallelepipeds(halves).mean() >= _NEARLY_ALL:
+        return "mfd", solver.solve(mfd(problem, halves))
     multipoint = solver.solve(mpfa(problem, halves))
+    simplices = np.mean(halves.by_cell.lengths == grid.dimension + 1)
+    if multipoint.converged and simplices >= _NEARLY_ALL:
+        return "mpfa", multipoint
+    mimetic = solver.solve(mfd(problem, halves))
     if not multipoint.converged:
         return "mfd", mimetic
     if not mimetic.converged:
         return "mpfa", multipoint
-    steepness = np.array([_steepness(grid, flow.pressure) for flow in (mimetic, multipoint)])
-    weight = 1 / (1 + (steepness[1] / steepness[0]) ** _PREFERENCE) if steepness.all() else 0.5
-    gap = multipoint.pressure - mimetic.pressure
-    pressure = mimetic.pressure + weight * gap
-    flux = mimetic.flux + weight * (multipoint.flux - mimetic.flux)
-    return "mfd+mpfa", Flow(pressure, flux, True, _difference_notes(grid, pressure, gap))
+    roughness = [_roughness(problem, halves, flow.pressure) for flow in (mimetic, multipoint)]
+    odds = (1 - simplices) * (roughness[1] / roughness[0]) ** _PREFERENCE if roughness[0] else 1.0
+    pressure = (odds * mimetic.pressure + multipoint.pressure) / (odds + 1)
+    flux = (odds * mimetic.flux + multipoint.flux) / (odds + 1)
+    return "mfd+mpfa", Flow(pressure, flux, converged=True)
 
 
-def _steepness(grid: Grid, pressure: np.ndarray) -> float:
-    """About the integral of the squared gradient."""
-    first, second = grid.face_cells[grid.interior_faces].T
-    spans = grid.cell_centres[second] - grid.cell_centres[first]
-    return float(
-        grid.face_areas[grid.interior_faces]
-        / np.sqrt(dot(spans, spans))
-        @ (pressure[second] - pressure[first]) ** 2
+def _parallelepipeds(halves: Halves) -> np.ndarray:
+    """True for the cells with two faces per axis, whose centres average nearly to the cell's own."""
+    grid = halves.grid
+    shifts = sum_by(halves.cells, halves.offsets, grid.cell_count)[halves.cells]
+    lopsided = abs(dot(shifts, halves.normals)) > _LOPSIDED * grid.cell_volumes[halves.cells]
+    return (halves.by_cell.lengths == 2 * grid.dimension) & (
+        sum_by(halves.cells, lopsided, grid.cell_count) == 0
     )
 
 
-def _difference_notes(grid: Grid, pressure: np.ndarray, gap: np.ndarray) -> tuple[str, ...]:
-    variation = pressure - np.average(pressure, weights=grid.cell_volumes)
-    difference, size = np.sqrt(np.array([gap, variation]) ** 2 @ grid.cell_volumes)
-    if difference <= _NOTABLE_DIFFERENCE * size or size == 0:
-        return ()
-    return (
-        f"MFD and MPFA differ by {difference / size:.0%} on this grid, so it is too coarse for the problem.",
-    )
+def _roughness(problem: CellProblem, halves: Halves, pressure: np.ndarray) -> float:
+    """The squared part of the pressure steps between cells that their fitted gradients do not explain."""
+    grid, (first, second) = problem.grid, problem.grid.face_cells.T
+    inner = second != OUTSIDE
+    spans = np.where(inner[:, None], grid.cell_centres[second], grid.face_centres) - grid.cell_centres[first]
+    steps = np.where(inner, pressure[second], problem.face_values) - pressure[first]
+    # Faces without a pressure weigh just enough to fix a gradient that the others leave open.
+    weights = np.where(inner | problem.has_pressure, 1, 1e-9) * grid.face_areas / np.sqrt(dot(spans, spans))
+    weighted = (weights[:, None] * spans)[halves.faces]
+    gradients = np.linalg.solve(
+        halves.cell_sums(weighted, spans[halves.faces]), halves.cell_sums(weighted, steps[halves.faces, None])
+    )[..., 0]
+    unexplained = steps - dot(spans, gradients[first] + gradients[second]) / 2
+    return float(inner * (grid.cell_volumes[first] + grid.cell_volumes[second]) @ unexplained**2)
