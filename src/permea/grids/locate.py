@@ -32,11 +32,6 @@ def locate(grid: Grid, points: np.ndarray) -> np.ndarray:
     return cells
 
 
-def touching_cells(grid: Grid, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair (point, cell) in which the point is inside the cell or on its surface."""
-    return _search(grid, _sides(grid), points)
-
-
 def _widened(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     margin = _TOLERANCE * (high - low) + 4 * np.spacing(np.maximum(abs(low), abs(high)))
     return low - margin, high + margin
@@ -119,7 +114,7 @@ def _search(grid: Grid, sides: Ragged, points: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _box_tree(grid: Grid, sides: Ragged, order: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Bounding boxes from the root's children to the cells; box i holds boxes 2i and 2i + 1 of the next level."""
+    """Bounding boxes, from the root's children to the cells; box i holds 2i and 2i + 1 of the next level."""
     corners = grid.cell_nodes
     if corners is None:
         around = grid.face_nodes.take(sides.values // 2)

@@ -1,0 +1,155 @@
+"""The grid for a box or a polygon, fitted to its regions and its cell data.
+
+Edges that run along the axes become lines of a rectilinear grid. Triangles are used in 2D where the
+outline is oblique, or where an oblique or round region is too narrow for a staircase of cells.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from permea.errors import InputError
+from permea.grids.cartesian import cartesian_grid
+from permea.grids.elements import grid_from_cells
+from permea.grids.grid import Grid, Ragged
+from permea.grids.limits import check_cell_count
+from permea.problem.domain import ROUND_OFF, Box, Circle, Polygon, Shape
+from permea.problem.permeability import Cells
+from permea.problem.problem import Problem
+
+if TYPE_CHECKING:
+    import shapely
+
+_DEFAULT_CELLS = {2: (256, 256), 3: (64, 64, 64)}
+_CELLS_ACROSS_SMALL_CIRCLE = 6
+_EDGE_PER_ROOT_AREA = 1.52  # of an equilateral triangle
+
+
+def default_cells(problem: Problem) -> tuple[int, ...]:
+    shapes = [data.shape for data in _cell_data(problem)]
+    return tuple(np.max(shapes, axis=0).tolist()) if shapes else _DEFAULT_CELLS[problem.dimension]
+
+
+def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
+    """A grid with about so many cells along each axis of the bounding box, and notes on it."""
+    domain = problem.domain
+    assert isinstance(domain, Box | Polygon)
+    for data in _cell_data(problem):
+        if np.less(cells, data.shape).any():
+            raise InputError(
+                f"cells: {_shown(cells)} is coarser than the {_shown(data.shape)} of {data.key}, "
+                "so some of its values would be left out"
+            )
+    spacing = np.ptp(domain.bounds, axis=1) / cells
+    if not _follows_axes(domain) or _needs_triangles(problem, spacing):
+        grid = _triangles(problem, domain, _EDGE_PER_ROOT_AREA * np.sqrt(spacing.prod()))
+        return grid, (f"The domain was meshed with {grid.cell_count:,} triangles that follow its edges.",)
+    axes = [
+        _ticks(*domain.bounds[axis], count, _required_lines(problem, axis, spacing[axis]))
+        for axis, count in enumerate(cells)
+    ]
+    shape = tuple(len(ticks) - 1 for ticks in axes)
+    check_cell_count(shape, "cells, with the lines that the regions need")
+    grid = cartesian_grid(axes)
+    if isinstance(domain, Polygon):
+        assert grid.cell_nodes is not None
+        kept = grid.cell_nodes.take(np.flatnonzero(domain.contains(grid.cell_centres)))
+        used, corners = np.unique(kept.values, return_inverse=True)
+        grid = _with_sides(grid_from_cells(grid.nodes[used], Ragged(kept.offsets, corners)), problem, domain)
+    note = f"Grid lines were added at narrow features, which makes {_shown(shape)} cells."
+    return grid, () if shape == cells else (note,)
+
+
+def _shown(cells: tuple[int, ...]) -> str:
+    return "x".join(map(str, cells))
+
+
+def _cell_data(problem: Problem) -> list[Cells]:
+    laws = [problem.permeability, *(region.permeability for region in problem.regions)]
+    return [law for law in laws if isinstance(law, Cells)]
+
+
+def _follows_axes(shape: Shape) -> bool:
+    if isinstance(shape, Polygon):
+        return all(abs(side.normal).min() < ROUND_OFF for side in shape.sides)
+    return isinstance(shape, Box)
+
+
+def _required_lines(problem: Problem, axis: int, spacing: float) -> np.ndarray:
+    lines = [np.linspace(*data.box.bounds[axis], data.shape[axis] + 1) for data in _cell_data(problem)]
+    for shape in (problem.domain, *(region.shape for region in problem.regions)):
+        if isinstance(shape, Box):
+            lines.append(shape.bounds[axis])
+        elif isinstance(shape, Polygon) and axis < 2:
+            lines += [side.start[[axis]] for side in shape.sides if abs(side.normal[1 - axis]) < ROUND_OFF]
+        elif isinstance(shape, Circle) and axis < len(shape.centre) and shape.radius < 1.5 * spacing:
+            lines.append(
+                shape.centre[axis] + shape.radius * np.linspace(-1, 1, _CELLS_ACROSS_SMALL_CIRCLE + 1)
+            )
+    return np.concatenate(lines)
+
+
+def _ticks(low: float, high: float, count: int, required: np.ndarray) -> np.ndarray:
+    """Even steps, in which each required line takes the place of the nearest."""
+    margin = ROUND_OFF * (high - low)
+    required = np.sort(required[(required > low + margin) & (required < high - margin)])
+    required = required[np.diff(required, prepend=-np.inf) > margin]
+    nearest = np.rint((required - low) / (high - low) * count).astype(int)
+    even = np.delete(np.linspace(low, high, count + 1), nearest[(nearest > 0) & (nearest < count)])
+    return np.union1d(even, required)
+
+
+def _outline(shape: Shape, size: float) -> "shapely.Polygon":
+    """A circle becomes a polygon with edges no longer than `size`."""
+    import shapely
+
+    if isinstance(shape, Circle):
+        quarter = int(np.clip(np.ceil(np.pi / 2 * shape.radius / size), 12, 10_000))
+        return shapely.Point(shape.centre).buffer(shape.radius, quad_segs=quarter)
+    assert isinstance(shape, Box | Polygon)
+    return shape.outline
+
+
+def _needs_triangles(problem: Problem, spacing: np.ndarray) -> bool:
+    """Whether a region, or a gap between regions, is under two cells wide beside an oblique edge."""
+    shapes = [region.shape for region in problem.regions]
+    if problem.dimension == 3 or _cell_data(problem) or all(map(_follows_axes, shapes)):
+        return False
+    import shapely
+
+    assert isinstance(problem.domain, Box | Polygon)
+    outlines = [problem.domain.outline, *(_outline(shape, spacing.max()) for shape in shapes)]
+    rest, *outlines = shapely.transform(outlines, lambda points: points / spacing)
+    oblique = [
+        rim for rim, shape in zip(shapely.boundary(outlines), shapes, strict=True) if not _follows_axes(shape)
+    ]
+    zones = []
+    for outline in reversed(outlines):
+        zones.append(rest & outline)
+        rest -= outline
+    zones.append(rest)
+    narrow = shapely.difference(zones, shapely.buffer(shapely.buffer(zones, -1), 4))
+    return bool(shapely.dwithin(narrow[shapely.area(narrow) > 1e-12], shapely.union_all(oblique), 1).any())
+
+
+def _triangles(problem: Problem, domain: Box | Polygon, size: float) -> Grid:
+    from permea.grids.triangulate import triangulate
+
+    interfaces = [_outline(region.shape, size) for region in problem.regions]
+    points, triangles = triangulate(domain.outline, interfaces, size)
+    return _with_sides(grid_from_cells(points, Ragged.from_table(triangles)), problem, domain)
+
+
+def _with_sides(grid: Grid, problem: Problem, domain: Box | Polygon) -> Grid:
+    """Name the boundary faces after the sides that they lie on."""
+    import shapely
+
+    faces = grid.boundary_faces
+    segments = shapely.linestrings([(side.start, side.end) for side in domain.sides])
+    nearest = shapely.STRtree(segments).nearest(shapely.points(grid.face_centres[faces]))
+    boundaries = {
+        name: faces[np.array([name in side.names for side in domain.sides])[nearest]]
+        for name in problem.reported_boundaries
+    }
+    return replace(grid, boundaries=boundaries)
