@@ -24,7 +24,7 @@ def advised(
             yield f"set kernel.dt to at most {max_dt:g}, where every invariant is proved"
         for claim in [claim for claim in setting.claims if claim.name == name][:1]:
             if claim.name == DEFINED:
-                yield "keep every divisor, root and logarithm away from zero, with a stock's range or where(...)"
+                yield "keep divisors, roots and logarithms away from zero, by a range or a where(...)"
             elif claim.transfer is not None:
                 yield f"widen closure.{claim.subject}.domain, or narrow the ranges of what it is called on"
             elif not max_dt:

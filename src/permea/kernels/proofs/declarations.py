@@ -31,7 +31,7 @@ def check_law(closure: Closure, formula: Formula) -> tuple[Invariant, ...]:
 
 
 def upheld(closure: Closure, formula: Formula) -> Closure | None:
-    """The closure with only those declarations that the formula is proved to hold; None if it may be undefined."""
+    """The closure with only the declarations that the formula holds; None if that may be undefined."""
     held = {key for key, verdict in _verdicts(closure, formula).items() if verdict.status == "proved"}
     if "range" not in held and closure.range != UNBOUNDED:
         return upheld(replace(closure, range=UNBOUNDED), formula)

@@ -84,7 +84,7 @@ class Piece:
             return value(self.tree)
 
     def least(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A lower bound in each cell, by the mean value theorem where that is tighter; and each axis's slack."""
+        """A lower bound in each cell, by the mean value theorem if that is tighter; each axis's slack."""
         down, up = np.array([slope.natural(low, high) for slope in self.slopes]).swapaxes(0, 1)
         centre = np.where(down >= 0, low, np.where(up <= 0, high, (low + high) / 2))
         slack = -ALGEBRA["*"]((down, up), (low - centre, high - centre))[0]
@@ -192,7 +192,7 @@ def at_least(piece: Piece, bound: float, rise: tuple[Piece, int] | None = None) 
 
 
 def _falls(function: Piece, axis: int, low: np.ndarray, high: np.ndarray, bound: float) -> np.ndarray:
-    """The cells across which the function drops by more than a slope of `bound` allows over the whole piece."""
+    """The cells across which the function drops more than a slope of `bound` allows over the piece."""
     across = low.copy()
     across[axis] = high[axis]
     change = function.natural(across, across)[1] - function.natural(low, low)[0]

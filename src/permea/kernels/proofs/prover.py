@@ -15,7 +15,7 @@ from permea.kernels.proofs.search import aimed_runs, extreme_closures, random_ru
 from permea.kernels.proofs.theory import Session
 
 _ENVELOPE_CELLS = (1, 16)
-_SHORT_RUN, _LONG_RUNS = 200, (2_000, 20_000)
+_SHORT_RUN, _LONG_RUN = 200, 20_000
 _DT_DIGITS = 6
 _DT_FACTORS = (2, 4, 16, 1e3, 1e6, 1e9)
 
@@ -45,9 +45,10 @@ class Prover:
                 found |= self._simulate(dt, undecided(), _SHORT_RUN)
             if not undecided():
                 break
-        found |= self._aim(dt, undecided(), 2)
-        for steps in _LONG_RUNS:
-            found |= self._simulate(dt, undecided(), steps)
+        if not found:  # one counterexample settles the verdict, and these searches are slow
+            found |= self._aim(dt, undecided(), 2)
+        if not found:
+            found |= self._simulate(dt, undecided(), _LONG_RUN)
         unproved = {claim.name for claim in self._unproved(induction)}
         return conservation, *(
             Invariant(

@@ -43,7 +43,7 @@ class Runs:
     ) -> dict[str, dict[str, Any]]:
         """The earliest run that breaks each invariant, for those that any run breaks."""
         found: dict[str, dict[str, Any]] = {}
-        algebra, stocks = self._algebra(), self.setting.stocks
+        algebra, stocks, first_break = self._algebra(), self.setting.stocks, None
         sizes = {name: abs(value) for name, value in self.start.items()}
         for step, index, state in self.states(steps):
             sizes |= {name: np.maximum(sizes[name], abs(state[name])) for name in stocks}
@@ -59,7 +59,10 @@ class Runs:
                     broken &= ~np.isfinite(self.setting.kernel.transfers[index].rate.evaluate(state, algebra))
                 if broken.any():
                     found[claim.name] = self._describe(int(broken.argmax()), step, index, state)
-            if all(claim.name in found for claim in claims) or time.monotonic() > deadline:
+            if first_break is None and found:
+                first_break = step
+            late = first_break is not None and step > 2 * first_break + 200
+            if late or all(claim.name in found for claim in claims) or time.monotonic() > deadline:
                 break
         return found
 

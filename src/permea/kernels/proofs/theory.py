@@ -84,7 +84,7 @@ class Theory:
             )[0]
 
     def solve(self, *goals: z3.BoolRef, seconds: float = 2.0) -> tuple[Any, z3.ModelRef | None]:
-        """z3.sat with a model, z3.unsat or z3.unknown. Each of its two engines succeeds where the other stalls."""
+        """z3.sat with a model, z3.unsat or z3.unknown. Either engine may succeed where the other stalls."""
         for engine, share in (("qfnra-nlsat", 0.1), ("smt", 0.4), ("qfnra-nlsat", 0.5)):
             milliseconds = int(1000 * min(share * seconds, self.session.seconds_left))
             if milliseconds <= 0:
@@ -194,7 +194,7 @@ def value_of(model: z3.ModelRef, term: z3.ArithRef) -> float:
 
 
 def _finite(low: float, high: float) -> Range:
-    """A box of some width to draw an envelope on. An envelope says nothing outside its box, so any is sound."""
+    """A box to draw an envelope on. An envelope says nothing outside its box, so any is sound."""
     low, high = float(low), float(high)
     if not math.isfinite(low):
         low = min(high, 0.0) - 10 if math.isfinite(high) else -10.0
