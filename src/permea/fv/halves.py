@@ -73,4 +73,6 @@ class Halves:
     def cell_vectors(self, face_flux: np.ndarray) -> np.ndarray:
         """The Darcy flux in each cell; exact for uniform flow, on warped faces too."""
         moments = self.cell_sums(self.offsets, (self.signs * face_flux[self.faces])[:, None])
+        if self.grid.dimension == 2 or self.grid.axes:  # no face is warped
+            return moments[..., 0] / self.grid.cell_volumes[:, None]
         return np.linalg.solve(self.cell_sums(self.offsets, self.normals), moments)[..., 0]

@@ -18,8 +18,9 @@ from permea.fv.blocks import block_matrix, diagonal, picking, tables
 from permea.fv.cell_problem import CellProblem
 from permea.fv.flux_operator import Flow, FluxOperator
 from permea.fv.halves import Halves
+from permea.fv.inverses import Inverse
 from permea.fv.limiter import Bounds
-from permea.fv.linear import Inverse, Solver
+from permea.fv.linear import Solver
 from permea.fv.tpfa import has_outflow, probes, tpfa
 from permea.grids.grid import OUTSIDE, sum_by
 from permea.progress import Progress
@@ -60,7 +61,7 @@ class _OneSided:
         return cls(problem, halves, two_point, floor, own.sum(1), across.sum(1), others, known, simplified)
 
     def coefficients(self, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each face's flux as `first * h[first cell] - second * h[second cell] + bias`, near these heights."""
+        """Each face's flux as `first * h[first cell] - second * h[second cell] + bias`, at these heights."""
         grid, inner = self.problem.grid, self.problem.grid.interior_faces
         far = slice(grid.face_count, None)
         remainders = self.others @ heights + self.known
