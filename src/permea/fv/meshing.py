@@ -30,9 +30,15 @@ class MeshedProblem(CellProblem):
 
 
 def mesh_problem(problem: Problem, cells: tuple[int, ...] | None = None) -> MeshedProblem:
-    """Sample at the centres of cells and faces, but integrate whatever is too narrow for that."""
+    """The problem on a grid with so many cells along each axis; by default its data's own."""
     problem, grid, cells, notes = _choose_grid(problem, cells)
     notes += check_regions(problem, grid)
+    sampled = sample_problem(problem, grid)
+    return replace(sampled, cells=cells, notes=notes + sampled.notes)
+
+
+def sample_problem(problem: Problem, grid: Grid) -> MeshedProblem:
+    """Sample at the centres of cells and faces, but integrate whatever is too narrow for that."""
     tensors = problem.tensor_at(grid.cell_centres)
     has_pressure, face_values, pressure_range, doubt = _boundary_conditions(problem, grid)
     everywhere = np.arange(grid.cell_count)
@@ -40,13 +46,12 @@ def mesh_problem(problem: Problem, cells: tuple[int, ...] | None = None) -> Mesh
         problem.source, partial(Patches.of_cells, grid), everywhere, grid.cell_centres, grid.cell_volumes
     )
     rates = source.preferred if has_pressure.any() else source.accurate
-    if not source.resolved:
-        notes += ("The source varies within cells, so it was integrated over each.",)
+    notes = () if source.resolved else ("The source varies within cells, so it was integrated over each.",)
     sources = rates * grid.cell_volumes + _well_rates(problem, grid)
     doubt += source.doubt + abs((rates - source.accurate) @ grid.cell_volumes)
     doubt += _TYPED_PRECISION * (abs(sources).sum() + abs(face_values[~has_pressure]).sum())
     return MeshedProblem(
-        grid, tensors, sources, has_pressure, face_values, pressure_range, doubt, cells=cells, notes=notes
+        grid, tensors, sources, has_pressure, face_values, pressure_range, doubt, notes=notes
     )
 
 

@@ -49,7 +49,7 @@ def grid_from_cells(nodes: np.ndarray, cell_nodes: Ragged) -> Grid:
 
 
 def number_rows(table: np.ndarray) -> tuple[np.ndarray, int]:
-    """One number for each row, equal for equal rows and rising with them, and how many numbers there are."""
+    """A number for each row, equal for equal rows and rising with them, and how many there are."""
     order = np.lexsort(table.T[::-1])
     new = np.ones(len(table), dtype=bool)
     new[1:] = (table[order[1:]] != table[order[:-1]]).any(axis=1)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from permea.errors import InputError
 from permea.grids.limits import check_cell_count
 from permea.io.eclipse import vocabulary
 from permea.io.eclipse.scanner import Keyword, Record
@@ -47,6 +48,7 @@ class Contents:
     options: dict[str, Keyword] = field(default_factory=dict)  # the last of each flag or single record
     notes: list[str] = field(default_factory=list)
     multipliers: dict[str, np.ndarray] = field(default_factory=dict)  # of all sections, faults included
+    has_corners: bool = False  # COORD and ZCORN give the geometry, not DX, DY, DZ and TOPS
     _wanted: frozenset[str] = frozenset()
     _box: Box | None = None
     _faults: dict[str, list[tuple[str, Box]]] = field(default_factory=dict)
@@ -64,6 +66,12 @@ class Contents:
     def values(self, name: str) -> np.ndarray:
         """A cell array, or its default everywhere; read-only."""
         return np.broadcast_to(self.arrays.get(name, vocabulary.DEFAULTS.get(name, np.nan)), self.shape)
+
+    def require(self, name: str, holds: np.ndarray, fault: str) -> None:
+        """Refuse the first cell in which an array breaks a rule."""
+        if not holds.all():
+            cell = tuple(int(index) + 1 for index in np.unravel_index(holds.argmin(), holds.shape))
+            raise InputError(f"{name}: cell {cell} {fault}")
 
     def _apply(self, keyword: Keyword) -> None:
         name = keyword.name
@@ -115,7 +123,7 @@ class Contents:
         if np.isnan(values).any():
             raise keyword.error("its values cannot be defaulted")
         if keyword.name in ("COORD", "ZCORN"):
-            self.arrays[keyword.name] = values
+            self.arrays[keyword.name], self.has_corners = values, True
         else:
             along = [-1 if axis == keyword.name[1] else 1 for axis in "XYZ"]
             self._writable(keyword.name[:2])[...] = values.reshape(along)

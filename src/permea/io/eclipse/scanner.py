@@ -101,9 +101,9 @@ class _Text:
                 )
             text = "".join(filter(None, texts)).strip()
             # A record that is only skipped must not swallow the array after it.
-            if keyword.name in vocabulary.ONE_RECORD and not keyword.name.startswith("RPT"):
-                if texts[2] and text.upper() in vocabulary.KNOWN - vocabulary.FLAGS:
-                    raise keyword.error(f"its data do not end with '/' before {text}")
+            single = keyword.name in vocabulary.ONE_RECORD and not keyword.name.startswith("RPT")
+            if single and texts[2] and text.upper() in vocabulary.KNOWN - vocabulary.FLAGS:
+                raise keyword.error(f"its data do not end with '/' before {text}")
             record += [None if text in ("", "*") else text] * int(count or 1)
 
 
