@@ -38,7 +38,7 @@ class Adam:
 class LBFGS:
     """L-BFGS with a strong Wolfe line search, on a loss in single precision."""
 
-    steps: int | ByLayout = ByLayout(500, 2500)  # noqa: RUF009
+    steps: int | ByLayout = ByLayout(500, 2500)
     memory: int = 100
 
 
@@ -57,7 +57,7 @@ class Penalty:
     """Adds `weight` times the mean of `formula`, which must not be negative, over the interior points."""
 
     formula: str = "max(-u, 0)"
-    weight: float | ByLayout = ByLayout(10.0, 50.0)  # noqa: RUF009
+    weight: float | ByLayout = ByLayout(10.0, 50.0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Recipe:
     sampler: Callable[[int, int, np.random.Generator], np.ndarray] = hammersley
     stages: tuple[Stage, ...] = (Adam(), LBFGS())
     interior_points: int | ByLayout = 10_000
-    boundary_points: int | ByLayout = ByLayout(800, 1000)  # noqa: RUF009
+    boundary_points: int | ByLayout = ByLayout(800, 1000)
     interface_points: int = 2000
     boundary_weight: float | ByLayout = 1.0
     interface_weight: float = 50.0
