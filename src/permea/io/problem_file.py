@@ -1,14 +1,17 @@
 """From a problem file's entries to a checked `Problem`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from permea.errors import InputError, unknown_name
-from permea.expressions import constant
+from permea.expressions import Formula, constant, parse
 from permea.io.documents import Document, Table, validate
+from permea.io.parameters import parameter_ranges, with_values_filled_in
 from permea.problem.domain import Box, Circle, Domain, Group, Meshed, Polygon, Shape
+from permea.problem.family import ProblemFamily
 from permea.problem.fields import Field, shown
 from permea.problem.permeability import Cells, Permeability, Principal, Tensor
 from permea.problem.problem import Boundary, Problem, Region, Well
@@ -70,12 +73,50 @@ class _ProblemTable(Table):
 
 
 def read_problem(document: Document) -> Problem:
-    tables = validate(_ProblemTable, document)
+    if name := next(iter(parameter_ranges(document)), None):
+        raise InputError(
+            f"{document.name}: parameters.{name}: a range makes a family of problems, which only a network "
+            f"solves; for one problem give each parameter a value, as with --set parameters.{name}=VALUE"
+        )
+    return _problem(validate(_ProblemTable, with_values_filled_in(document)), document, ())
+
+
+def read_family(document: Document) -> ProblemFamily:
+    """A problem whose permeability, source, wells' rates and boundary values may read its parameters."""
+    ranges = parameter_ranges(document)
+    tables = validate(_ProblemTable, with_values_filled_in(document))
+    with document.blamed():
+        try:
+            template = _problem(tables, document, ranges)
+        except InputError as error:
+            for name in ranges:
+                if f"unknown name {name!r}" in str(error):
+                    raise InputError(
+                        f"{str(error).partition(': unknown name')[0]}: {name} has a range, but members of "
+                        "a family share their shapes and wells' positions; permea sweep can vary those"
+                    ) from None
+            raise
+        if template.permeability is None or isinstance(template.domain, Meshed):
+            raise InputError("domain: a family needs a box or a polygon; permea sweep takes meshes and grids")
+        keys = [f"well.{i}.rate" for i in range(len(tables.well))]
+        rates = tuple(
+            Field(key, parse(well.rate, key, ranges)) for key, well in zip(keys, tables.well, strict=True)
+        )
+        family = ProblemFamily(template, rates, tuple(ranges), np.array(list(ranges.values())))
+        formulas = [field.definition for field in family.fields if isinstance(field.definition, Formula)]
+        for name in ranges:
+            if not any(name in formula.names for formula in formulas):
+                raise InputError(f"parameters.{name}: no formula reads this parameter")
+        return family
+
+
+def _problem(tables: _ProblemTable, document: Document, names: Collection[str]) -> Problem:
+    """With parameters' `names`, the fields await their values, and the wells' rates are left at zero."""
     with document.blamed():
         domain = _domain(tables.domain, document.folder)
         dimension = len(domain.bounds)
         if tables.permeability is not None:
-            permeability = _permeability(tables.permeability, "permeability", domain, document.folder)
+            permeability = _permeability(tables.permeability, "permeability", domain, document.folder, names)
         elif isinstance(domain, Meshed) and domain.tensors is not None:
             permeability = None
         else:
@@ -84,7 +125,7 @@ def read_problem(document: Document) -> Problem:
             Region(
                 f"region.{i}",
                 _shape(table, f"region.{i}", domain),
-                _permeability(table.permeability, f"region.{i}.permeability", domain, document.folder),
+                _permeability(table.permeability, f"region.{i}.permeability", domain, document.folder, names),
             )
             for i, table in enumerate(tables.region)
         )
@@ -92,9 +133,11 @@ def read_problem(document: Document) -> Problem:
             domain,
             permeability,
             regions,
-            Field.of(tables.source.rate if tables.source else 0, "source.rate", dimension),
-            tuple(_well(table, f"well.{i}", domain) for i, table in enumerate(tables.well)),
-            tuple(_boundary(table, f"boundary.{i}", domain) for i, table in enumerate(tables.boundary)),
+            Field.of(tables.source.rate if tables.source else 0, "source.rate", dimension, names),
+            tuple(_well(table, f"well.{i}", domain, names) for i, table in enumerate(tables.well)),
+            tuple(
+                _boundary(table, f"boundary.{i}", domain, names) for i, table in enumerate(tables.boundary)
+            ),
         )
 
 
@@ -172,21 +215,23 @@ def _domain(table: _DomainTable, folder: Path) -> Domain:
     return _box(table.box, "domain.box", 2, 3)
 
 
-def _permeability(table: _PermeabilityTable, key: str, domain: Domain, folder: Path) -> Permeability:
+def _permeability(
+    table: _PermeabilityTable, key: str, domain: Domain, folder: Path, names: Collection[str]
+) -> Permeability:
     dimension = len(domain.bounds)
     kind = _one_of(table, key, "principal", "tensor", "scalar", "cells")
     for extra, owner in (("angle", "principal"), ("shape", "cells")):
         if getattr(table, extra) is not None and kind != owner:
             raise InputError(f"{key}.{extra}: this goes with {owner}, not with {kind}")
-    angle = Field.of(0 if table.angle is None else table.angle, f"{key}.angle", dimension)
+    angle = Field.of(0 if table.angle is None else table.angle, f"{key}.angle", dimension, names)
     key = f"{key}.{kind}"
 
     def row(value: Any, key: str) -> list[Field]:
         entries = _items(value, key, f"{dimension} values, one for each axis", dimension)
-        return [Field.of(entry, f"{key}.{i}", dimension) for i, entry in enumerate(entries)]
+        return [Field.of(entry, f"{key}.{i}", dimension, names) for i, entry in enumerate(entries)]
 
     if kind == "scalar":
-        return Principal(key, (Field.of(table.scalar, key, dimension),), angle)
+        return Principal(key, (Field.of(table.scalar, key, dimension, names),), angle)
     if kind == "principal":
         return Principal(key, tuple(row(table.principal, key)), angle)
     if kind == "tensor":
@@ -243,23 +288,23 @@ def _shape(table: _RegionTable, key: str, domain: Domain) -> Shape:
     return _box(table.box, f"{key}.box", dimension) if kind == "box" else _polygon(table.polygon, None, key)
 
 
-def _well(table: _WellTable, key: str, domain: Domain) -> Well:
+def _well(table: _WellTable, key: str, domain: Domain, names: Collection[str]) -> Well:
     dimension = len(domain.bounds)
     position = _numbers(table.at, f"{key}.at", f"a point of {dimension} coordinates", dimension)
     if not isinstance(domain, Meshed) and not domain.contains(position):
         raise InputError(f"{key}.at: {shown(position)} is outside the domain")
-    return Well(key, position, constant(table.rate, f"{key}.rate"))
+    return Well(key, position, 0.0 if names else constant(table.rate, f"{key}.rate"))
 
 
-def _boundary(table: _BoundaryTable, key: str, domain: Domain) -> Boundary:
+def _boundary(table: _BoundaryTable, key: str, domain: Domain, names: Collection[str]) -> Boundary:
     if isinstance(domain, Meshed):
         valid = list(domain.grid.boundaries)
     else:
         valid = [name for side in domain.sides for name in side.names]
-    names = (table.on,) if isinstance(table.on, str) else tuple(table.on)
-    for name in names or ("",):
+    on = (table.on,) if isinstance(table.on, str) else tuple(table.on)
+    for name in on or ("",):
         if name != "all" and name not in valid:
             raise InputError(f"{key}.on: {unknown_name('boundary', name, ['all', *valid])}")
     kind = _one_of(table, key, "pressure", "outflow")
-    value = Field.of(getattr(table, kind), f"{key}.{kind}", len(domain.bounds))
-    return Boundary(names, "pressure" if kind == "pressure" else "outflow", value)
+    value = Field.of(getattr(table, kind), f"{key}.{kind}", len(domain.bounds), names)
+    return Boundary(on, "pressure" if kind == "pressure" else "outflow", value)

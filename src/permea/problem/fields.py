@@ -1,7 +1,7 @@
 """A number that varies in space: a formula in x, y and z, or a JAX-traceable function of them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -25,11 +25,21 @@ def shown(point: np.ndarray) -> str:
 class Field:
     key: str  # where it stands in the user's input
     definition: Formula | Callable[..., Any]
+    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)  # values of its other names
 
     @classmethod
-    def of(cls, source: Any, key: str, dimension: int) -> Self:
-        """From a number, a formula's text, or a function `f(x, y[, z])` of one point."""
-        return cls(key, source if callable(source) else parse(source, key, AXES[:dimension]))
+    def of(cls, source: Any, key: str, dimension: int, names: Collection[str] = ()) -> Self:
+        """From a number, a formula's text that may also read `names`, or a function `f(x, y[, z])`."""
+        return cls(key, source if callable(source) else parse(source, key, (*AXES[:dimension], *names)))
+
+    def given(self, values: Mapping[str, Any]) -> Self:
+        """With values for the formula's parameters: numbers, or arrays shaped as its values will be."""
+        if not isinstance(self.definition, Formula):
+            return self
+        bound = replace(self, parameters={name: values[name] for name in self.definition.names - set(AXES)})
+        if self.definition.names & set(AXES) or any(map(np.ndim, bound.parameters.values())):
+            return bound
+        return replace(self, definition=Formula(self.definition.text, Number(float(bound(np.zeros(1))))))
 
     @property
     def constant(self) -> float | None:
@@ -48,9 +58,10 @@ class Field:
     def unchecked(self, points: np.ndarray) -> np.ndarray:
         """The values, with NaN or infinity where the field is not defined."""
         if isinstance(self.definition, Formula):
+            zeros = np.zeros(points.shape[:-1])
             with np.errstate(all="ignore"):
                 coordinates = dict(zip(AXES, np.moveaxis(points, -1, 0), strict=False))
-                return self.definition.evaluate(coordinates, _NUMPY) + np.zeros(points.shape[:-1])
+                return self.definition.evaluate({**coordinates, **self.parameters}, _NUMPY) + zeros
         try:
             with float64():
                 values = in_batches(self._compiled, points.reshape(-1, points.shape[-1]))
@@ -67,6 +78,7 @@ class Field:
         if not isinstance(self.definition, Formula):
             return zeros - np.inf, zeros + np.inf
         boxes = {AXES[axis]: (low[..., axis], high[..., axis]) for axis in range(low.shape[-1])}
+        boxes |= {name: (value, value) for name, value in self.parameters.items()}
         least, greatest = intervals.bounds(self.definition, boxes)
         return least + zeros, greatest + zeros
 

@@ -1,0 +1,69 @@
+"""A family of problems: one problem whose formulas also read parameters, each within a range."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from permea.problem.fields import Field
+from permea.problem.permeability import Permeability, Principal, Tensor
+from permea.problem.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class ProblemFamily:
+    """A member is given by one value for each of `names`, in that order."""
+
+    template: Problem  # its fields cannot be evaluated until the parameters have values
+    well_rates: tuple[Field, ...]
+    names: tuple[str, ...]
+    ranges: np.ndarray  # (parameters, 2)
+
+    def member(self, values: np.ndarray) -> Problem:
+        given, problem = self.named(values), self.template
+        rates = [float(rate.given(given)(np.zeros(problem.dimension))) for rate in self.well_rates]
+        return replace(
+            problem,
+            permeability=problem.permeability and law_given(problem.permeability, given),
+            regions=tuple(
+                replace(region, permeability=law_given(region.permeability, given))
+                for region in problem.regions
+            ),
+            source=problem.source.given(given),
+            wells=tuple(replace(well, rate=rate) for well, rate in zip(problem.wells, rates, strict=True)),
+            boundaries=tuple(replace(entry, value=entry.value.given(given)) for entry in problem.boundaries),
+        )
+
+    def named(self, values: np.ndarray) -> dict[str, Any]:
+        """The last axis of `values`, by the parameters' names."""
+        return dict(zip(self.names, np.moveaxis(values, -1, 0), strict=True))
+
+    def shown(self, values: np.ndarray) -> str:
+        """A member as it appears in messages."""
+        return ", ".join(f"{name} = {value:.6g}" for name, value in self.named(values).items())
+
+    @property
+    def laws(self) -> list[Permeability]:
+        """K in each zone, numbered as by `Problem.zone_at`."""
+        assert self.template.permeability is not None
+        return [self.template.permeability, *(region.permeability for region in self.template.regions)]
+
+    @property
+    def fields(self) -> list[Field]:
+        return [
+            *(field for law in self.laws for field in law.fields),
+            self.template.source,
+            *self.well_rates,
+            *(entry.value for entry in self.template.boundaries),
+        ]
+
+
+def law_given(law: Permeability, values: Mapping[str, Any]) -> Permeability:
+    """The law with values for its parameters: numbers, or one for each point it will be asked about."""
+    if isinstance(law, Principal):
+        principal = tuple(field.given(values) for field in law.values)
+        return replace(law, values=principal, angle=law.angle.given(values))
+    if isinstance(law, Tensor):
+        return replace(law, fields=tuple(field.given(values) for field in law.fields))
+    return law
