@@ -25,12 +25,14 @@ def is_symmetric(system: sparse.csr_array) -> bool:
     return bool((abs(system @ probe - probe @ system) <= 1e-9 * abs(system.diagonal())).all())
 
 
-def factorise(system: sparse.csr_array) -> Inverse:
+def factorise(system: sparse.csr_array, order: np.ndarray | None = None) -> Inverse:
+    """Eliminate the unknowns in the given order, or else by minimum degree."""
+    forth, back = (slice(None), slice(None)) if order is None else (order, np.argsort(order))
     try:
         # Narrow panels and no padding of supernodes suit grids: SuperLU takes half its default time.
         factors = linalg.splu(
-            system.tocsc(),
-            "MMD_AT_PLUS_A",
+            system[forth][:, forth].tocsc(),
+            "MMD_AT_PLUS_A" if order is None else "NATURAL",
             diag_pivot_thresh=1e-3,
             relax=1,
             panel_size=4,
@@ -38,7 +40,7 @@ def factorise(system: sparse.csr_array) -> Inverse:
         )
     except RuntimeError:  # singular
         return lambda residual, tolerance=0.0: np.full_like(residual, np.nan)
-    return lambda residual, tolerance=0.0: factors.solve(residual)
+    return lambda residual, tolerance=0.0: factors.solve(residual[forth])[back]
 
 
 def iterate(system: sparse.csr_array, preconditioner: Preconditioner) -> Inverse:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from permea.fv.blocks import diagonal
+from permea.fv.dissection import dissection_order
 from permea.fv.flux_operator import Flow, FluxOperator
 from permea.fv.inverses import Inverse, chequered, condense, factorise, is_symmetric, iterate, multigrid
 from permea.grids.grid import Grid
@@ -38,7 +39,7 @@ class Solver:
         flow = self.refine(operator, self.inverse(operator))
         if flow.converged or self.grid.cell_count > _DIRECT_LAST_RESORT[self.grid.dimension]:
             return flow
-        return self.refine(operator, factorise(self._anchored(operator.system())))
+        return self.refine(operator, self._factorise(self._anchored(operator.system())))
 
     def inverse(self, operator: FluxOperator) -> Inverse:
         system, cells, dimension = (
@@ -48,12 +49,17 @@ class Solver:
         )
         limits = _DIRECT_TPFA if operator.two_point is None and is_symmetric(system) else _DIRECT_OTHER
         if cells <= limits[dimension]:
-            return factorise(system)
+            return self._factorise(system)
         cycle = partial(multigrid, dimension=dimension)
         if operator.two_point is None:
             return condense(system, chequered(system), lambda reduced: iterate(reduced, cycle(reduced)))
         nearby = self._anchored(operator.divergence @ operator.two_point)
         return iterate(system, condense(nearby, np.arange(system.shape[0]) >= cells, cycle))
+
+    def _factorise(self, system: sparse.csr_array) -> Inverse:
+        if self.grid.axes is None:
+            return factorise(system)
+        return factorise(system, dissection_order(system, tuple(len(axis) - 1 for axis in self.grid.axes)))
 
     def _anchored(self, system: sparse.csr_array) -> sparse.csr_array:
         """Tie the anchors to zero pressure. Their groups are in balance, so the ties carry no flow."""
