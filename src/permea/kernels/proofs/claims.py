@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Any
 
 from permea.expressions import Algebra, Call, Formula, Name, Node, Number, walk
 from permea.intervals import ALGEBRA
@@ -14,7 +13,7 @@ from permea.kernels.model import UNBOUNDED, Closure, Range
 from permea.kernels.proofs.defined import OPPOSITE, needs, operations, span, unless
 from permea.kernels.proofs.derivatives import ZERO, call
 from permea.kernels.proofs.laws import Law
-from permea.kernels.stocks import StocksKernel, Transfer
+from permea.kernels.stocks import StocksKernel
 
 DEFINED = "rates are defined"
 
@@ -136,9 +135,3 @@ def _within(tree: Node, ends: Range) -> list[Node]:
         for sign, end in zip((">=", "<="), ends, strict=True)
         if math.isfinite(end)
     ]
-
-
-def applied(transfer: Transfer, state: Mapping[str, Any], amount: Any) -> dict[str, Any]:
-    """The state after a transfer of `amount`."""
-    changes = ((transfer.source, -amount), (transfer.target, amount))
-    return {**state, **{name: state[name] + change for name, change in changes if name is not None}}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import z3
 
-from permea.kernels.proofs.claims import DEFINED, Claim, applied
+from permea.kernels.proofs.claims import DEFINED, Claim
 from permea.kernels.proofs.theory import Session, State, Theory
 
 
@@ -15,7 +15,7 @@ def execute(theory: Theory, state: State, dt: z3.ArithRef, indices: Sequence[int
         transfer = theory.setting.kernel.transfers[index]
         amount = theory.variable()
         theory.facts.append(amount == theory.term(transfer.rate.tree, states[-1]) * dt)
-        states.append(applied(transfer, states[-1], amount))
+        states.append(transfer.apply(states[-1], amount))
     return states
 
 
@@ -26,7 +26,7 @@ def conserves(session: Session) -> bool:
     expected = sum(state[name] for name in stocks)
     for transfer in session.setting.kernel.transfers:
         amount = theory.variable()
-        state = applied(transfer, state, amount)
+        state = transfer.apply(state, amount)
         expected += ((transfer.source is None) - (transfer.target is None)) * amount
     return theory.solve(sum(state[name] for name in stocks) != expected)[0] == z3.unsat
 

@@ -12,7 +12,7 @@ import numpy as np
 from permea.expressions import Algebra, array_algebra, fold
 from permea.kernels.model import UNBOUNDED, Closure
 from permea.kernels.proofs.admissible import Witness
-from permea.kernels.proofs.claims import DEFINED, Claim, Setting, applied
+from permea.kernels.proofs.claims import DEFINED, Claim, Setting
 
 ROUND_OFF = 1e-10  # of the largest value that a stock has had; a smaller excursion refutes nothing
 _CANCELLATION = 1e-4  # how much the other stocks add to that, as in a rate B * (1 - exp(-C)) at a tiny C
@@ -34,7 +34,7 @@ class Runs:
         for step in range(1, steps + 1):
             for index, transfer in enumerate(self.setting.kernel.transfers):
                 yield step, index, state
-                state = applied(transfer, state, transfer.rate.evaluate(state, algebra) * self.dt)
+                state = transfer.apply(state, transfer.rate.evaluate(state, algebra) * self.dt)
             yield step, None, state
 
     @np.errstate(all="ignore")
