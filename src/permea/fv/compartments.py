@@ -152,7 +152,8 @@ class Compartments:
 
     def _imbalance_message(self, grid: Grid, excess: np.ndarray, turnover: np.ndarray) -> str:
         worst = abs(excess).argmax()
-        flows = f"{(turnover + excess)[worst] / 2:.6g} flows in and {(turnover - excess)[worst] / 2:.6g} flows out"
+        inflow, outflow = (turnover + excess)[worst] / 2, (turnover - excess)[worst] / 2
+        flows = f"{inflow:.6g} flows in and {outflow:.6g} flows out"
         if len(self.levels) == 1:
             return f"boundary: the fluxes cannot balance: no pressure is given, and {flows}"
         cells = np.flatnonzero(self.labels == worst)

@@ -13,9 +13,11 @@ from permea.fv.halves import Halves
 from permea.fv.multipliers import apply_multipliers
 
 
-def mfd(problem: CellProblem, halves: Halves, stabilisation: float = 1.0) -> FluxOperator:
+def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray = 1.0) -> FluxOperator:
+    """`stabilisation` picks a member of the family: a multiple of each half-face's two-point weight."""
     grid, two_point = problem.grid, halves.transmissibilities
-    parts = ((table, _cell_conductances(halves, table, stabilisation)) for table in tables(halves.by_cell))
+    stiffness = stabilisation * two_point
+    parts = ((table, _cell_conductances(halves, table, stiffness)) for table in tables(halves.by_cell))
     conductance = block_matrix(parts, len(halves.cells))
     if grid.face_multipliers is not None:
         multipliers = grid.face_multipliers[halves.faces]
@@ -35,10 +37,9 @@ def mfd(problem: CellProblem, halves: Halves, stabilisation: float = 1.0) -> Flu
     )
 
 
-def _cell_conductances(halves: Halves, table: np.ndarray, stabilisation: float) -> np.ndarray:
+def _cell_conductances(halves: Halves, table: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
     """Outflows per pressure drop from a cell to its faces: exact on linear pressures, stiff on the rest."""
     normals, offsets = halves.normals[table].mT, halves.offsets[table]
     gradient = np.linalg.inv(normals @ offsets) @ normals  # the volume times I, unless faces are warped
     remainder = np.eye(table.shape[1]) - offsets @ gradient
-    stiffness = stabilisation * halves.transmissibilities[table][:, :, None]
-    return halves.conormals[table] @ gradient + remainder.mT @ (stiffness * remainder)
+    return halves.conormals[table] @ gradient + remainder.mT @ (stiffness[table][:, :, None] * remainder)

@@ -60,8 +60,9 @@ def _suits_tpfa(method: str, problem: CellProblem, halves: Halves) -> bool:
     skew = skewness(problem, halves)
     if skew > ORTHOGONALITY_TOLERANCE and method == "tpfa":
         raise InputError(
-            f"method: tpfa needs a K-orthogonal grid, but here two-point fluxes miss up to {100 * skew:.2g}% of "
-            "K times a face's normal, an error that refinement does not remove. Use fv, mfd or mpfa"
+            f"method: tpfa needs a K-orthogonal grid, but here two-point fluxes miss up to "
+            f"{100 * skew:.3g}% of K times a face's normal, an error that refinement does not remove. "
+            "Use fv, mfd or mpfa"
         )
     return skew <= ORTHOGONALITY_TOLERANCE
 

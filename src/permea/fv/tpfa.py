@@ -1,4 +1,4 @@
-"""Two-point flux approximation: bounded on every grid, consistent (second order) only on K-orthogonal ones."""
+"""Two-point flux approximation: bounded on every grid, second order only on K-orthogonal ones."""
 
 import numpy as np
 
