@@ -22,6 +22,8 @@ SAVED = {
     "comments": "# " + CLEAN.replace("0.5\n", "0.5\n# pump restarted, twice, or, so\n"),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
     "footer": CLEAN + "\nMeasured in 2024\n",
+    "totals": CLEAN + "Total,3.75,1250.625\nMean,1.25,625\n",
+    "no units": CLEAN.replace("C_up\n", "C_up\n,-,-\n"),
     "padding": CLEAN.replace(",", " , ").replace("\n", ",,\n"),
     "names": CLEAN.replace("run,time,C_up", " Run ,TIME (d),c up [mol/L]"),
     "units row": CLEAN.replace("C_up\n", "C_up\n-,d,mol/L\n"),

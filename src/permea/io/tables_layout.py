@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from permea.io.tables_cells import decimal_mark, is_number, is_text
+from permea.io.tables_cells import GAPS, decimal_mark, is_number, is_text
 
 OPENING_LINES = 200
 SPACES = " "
 # A comment, unless it is a label such as "#3" or a spreadsheet's error such as "#N/A" or "#DIV/0!".
 _COMMENT = re.compile(r"^#(?!\d|[A-Z/0]+[!?]|N/A).*", re.MULTILINE)
 
+_STATISTIC = re.compile(r"((grand )?totals?|sum|mean|average|avg|std|sd|min|max):?", re.IGNORECASE)
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
 _WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?')
 _SYMBOL = (
@@ -45,12 +46,13 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def without_notes(body: str, layout: Layout) -> str:
-    """The rows with comments blanked, and without the lone remarks that may close a table."""
+    """The rows with comments blanked, and without the lone remarks and the totals that may close a table."""
     body = _COMMENT.sub("", body) if "#" in body else body
     rows = body.rsplit("\n", OPENING_LINES)
     while len(rows) > 1 and len(layout.headers) > 1:
         filled = [cell for cell in split(rows[-1], layout.separator) if cell]
-        if not all(map(is_text, filled)) or (len(filled) > 1 and layout.separator != SPACES):
+        remark = all(map(is_text, filled)) and (len(filled) <= 1 or layout.separator == SPACES)
+        if not remark and not (_STATISTIC.fullmatch(filled[0]) and body.count(filled[0]) == 1):
             break
         rows.pop()
     return "\n".join(rows)
@@ -59,7 +61,7 @@ def without_notes(body: str, layout: Layout) -> str:
 def _readings(lines: list[str], separator: str) -> Iterator[tuple[tuple[int, int], Layout]]:
     """Each row of names that has numbers below it, with a score."""
     rows = [(index, split(line.lstrip("# "), separator)) for index, line in enumerate(lines)]
-    rows = [(index, cells) for index, cells in rows if any(cells)]
+    rows = [(index, cells) for index, cells in rows if not GAPS.issuperset(cells)]
     data = [(index, cells) for index, cells in rows if not _COMMENT.match(lines[index])]
     mark = decimal_mark((cell for _, cells in data for cell in cells), separator)
     seen: list[list[str]] = []
