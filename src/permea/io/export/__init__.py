@@ -1,0 +1,1 @@
+"""Fitted laws as text for simulators, programs and papers."""
