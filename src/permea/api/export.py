@@ -23,7 +23,7 @@ _WRITERS = {
 
 
 def export(result: Result | str | PathLike[str], format: str, *, overrides: Overrides = None) -> str:
-    """The recommended laws of a fit, or of the fit saved in a folder. `overrides` sets the export's options."""
+    """The recommended laws of a fit, or of one saved in a folder. `overrides` sets the export's options."""
     if format.lower() not in _WRITERS:
         raise InputError(unknown_name("format", format, _WRITERS))
     options = validate(Options, read_document({}, overrides))

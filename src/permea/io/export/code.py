@@ -33,13 +33,14 @@ _PYTHON = Notation(
     {"and": "({}) & ({})", "or": "({}) | ({})"},
     call="np.{name}({arguments})",
 )
-_C_WORDS = """auto bool break case char const continue default do double else enum extern false float for goto if inline
-    int long register restrict return short signed sizeof static struct switch true typedef union unsigned void
-    volatile while alignas alignof asm constexpr nullptr typeof main linux unix index exit free signgam
-    INFINITY NAN HUGE_VAL M_E M_PI"""
-_MATH_H = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh drem erf erfc exp exp2 expm1 fabs fdim
-    finite floor fma fmax fmin fmod frexp gamma hypot ilogb isfinite isinf isnan j0 j1 jn ldexp lgamma log log10 log1p
-    log2 logb modf nan pow remainder rint round scalb signbit sin sinh sqrt tan tanh tgamma trunc y0 y1 yn"""
+_C_WORDS = """auto bool break case char const continue default do double else enum extern false float for
+    goto if inline int long register restrict return short signed sizeof static struct switch true typedef
+    union unsigned void volatile while alignas alignof asm constexpr nullptr typeof main linux unix index
+    exit free signgam INFINITY NAN HUGE_VAL M_E M_PI"""
+_MATH_H = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh drem erf erfc exp exp2
+    expm1 fabs fdim finite floor fma fmax fmin fmod frexp gamma hypot ilogb isfinite isinf isnan j0 j1 jn
+    ldexp lgamma log log10 log1p log2 logb modf nan pow remainder rint round scalb signbit sin sinh sqrt
+    tan tanh tgamma trunc y0 y1 yn"""
 _C_RESERVED = {*_C_WORDS.split(), *(name + kind for name in _MATH_H.split() for kind in ("", "f", "l"))}
 _MODULE = "permea_laws"
 

@@ -9,8 +9,8 @@ from permea.io.export.names import ascii_name
 from permea.io.export.notation import Notation
 from permea.io.export.request import Request, commented, description
 
-_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi
-    omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
+_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi
+    chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
 
 
 def _number(value: float) -> str:

@@ -59,9 +59,9 @@ def _isotherm(request: Request, law: FittedLaw, notes: list[str]) -> Card:
     density = options.bulk_density or request.kernel.get("bulk_density")
     to_bulk = options.molality * (to_si(density, "density", "bulk_density") if density else 1)
     notes += [
-        f"Put ISOTHERM_REACTIONS under CHEMISTRY, SORPTION{'' if options.species else ', with your species for ' + species}.",
-        f"One unit of {law.closure.arguments[0]} is taken as {options.molality:g} mol/kg of water, and one of {name} "
-        f"as {to_bulk:g} mol/m^3 of bulk (--set molality, bulk_density).",
+        f"Put ISOTHERM_REACTIONS under CHEMISTRY, SORPTION. Its species is {species} (--set species).",
+        f"One unit of {law.closure.arguments[0]} is taken as {options.molality:g} mol/kg of water, and one "
+        f"of {name} as {to_bulk:g} mol/m^3 of bulk (--set molality, bulk_density).",
     ]
     high = law.closure.domain[0][1]
     amounts = np.geomspace(1e-4, 1, 101) * (high if np.isfinite(high) else 10 * law.data_range[0][1])
@@ -71,8 +71,9 @@ def _isotherm(request: Request, law: FittedLaw, notes: list[str]) -> Card:
         if is_same(sorbed, native) and all(isinstance(x, str) or x > 0 for x in entries.values()):
             return Card(species, entries)
     raise InputError(
-        f"pflotran: {name} ({law.family}) is not a linear, Langmuir or Freundlich isotherm, and PFLOTRAN has no "
-        f"tabulated one; fit again with --set closure.{name}.family=langmuir or freundlich, or export as fortran"
+        f"pflotran: {name} ({law.family}) is not a linear, Langmuir or Freundlich isotherm, and PFLOTRAN "
+        f"has no tabulated one; fit again with --set closure.{name}.family=langmuir or freundlich, "
+        "or export as fortran"
     )
 
 

@@ -122,10 +122,7 @@ def _soil(
     if conductivity is None:
         return cards
     saturated = float(conductivity(0.0))
-    notes.append(
-        f"Relative permeability is {conductivity.closure.name} over {saturated:.8g} {conductivity.closure.unit}".rstrip()
-        + "."
-    )
+    notes.append(f"Relative permeability is {conductivity.closure.name} over {saturated:.8g}.")
     if native and is_same(conductivity(_probes(alpha, driest)) / saturated, _mualem(scaled, m)):
         return cards | {"wetting": Card("PERMEABILITY_FUNCTION MUALEM_VG_LIQ", {_LIQUID: residual, "M": m})}
     relative = table(conductivity, 1 / saturated)
@@ -140,7 +137,7 @@ def _probes(alpha: float, driest: float) -> np.ndarray:
 
 
 def _van_genuchten(retention: FittedLaw, driest: float) -> tuple[float, float, float, np.ndarray] | None:
-    """The residual saturation, alpha, m, and the scaled saturation at the probes, if the law has that form."""
+    """The residual saturation, alpha, m, and the scaled saturation at the probes, if it has that form."""
     if not {"theta_r", "alpha", "n"} <= retention.parameters.keys():
         return None
     dry, alpha, n = (retention.parameters[key] for key in ("theta_r", "alpha", "n"))

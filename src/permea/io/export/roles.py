@@ -1,4 +1,4 @@
-"""Which closure plays which part in a simulator, from its name, argument and direction unless the user says."""
+"""Which closure plays which part in a simulator: as the user says, or by name, argument and direction."""
 
 import re
 from collections.abc import Mapping
@@ -33,11 +33,11 @@ def cast(request: Request) -> dict[str, FittedLaw]:
             raise InputError(f"{role}: {name} has two arguments; export it as fortran, c or python")
     guessed: dict[str, str] = {}
     for name, law in request.laws.items():
-        if name not in named.values() and (role := _guess(law) or "") and role not in named:
-            if guessed.setdefault(role, name) != name:
-                raise InputError(
-                    f"{guessed[role]} and {name} could each be {ROLES[role]}; choose with --set {role}=NAME"
-                )
+        role = None if name in named.values() else _guess(law)
+        if role and role not in named and guessed.setdefault(role, name) != name:
+            raise InputError(
+                f"{guessed[role]} and {name} could each be {ROLES[role]}; choose with --set {role}=NAME"
+            )
     return {role: request.laws[name] for role, name in (guessed | named).items()}
 
 

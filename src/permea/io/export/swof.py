@@ -54,7 +54,7 @@ def _immobile_at_ends(table: np.ndarray, notes: list[str]) -> np.ndarray:
     for end, column, label, inward in ((0, 1, "krw", 1), (-1, 2, "krow", -1)):
         if table[end, column] > TOLERANCE * table[:, column].max():
             notes.append(
-                f"{label} is {table[end, column]:.4g} at Sw = {table[end, 0]:g}, where SWOF requires 0: it steps there."
+                f"{label} steps from {table[end, column]:.4g} to the 0 that SWOF requires at its end."
             )
             beside = table[end].copy()
             beside[0] += inward * STEP / 2
