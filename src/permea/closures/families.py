@@ -95,10 +95,11 @@ def _saturation(closure: Closure, scale: Scale) -> Iterator[Template]:
             (end, _exponent("L"), Constant("E", 2.0, (1e-3, 1e3)), _exponent("T", 1.5)),
         ),
     ]
+    foreign = 0.0 if 0 <= closure.domain[0][0] < closure.domain[0][1] <= 1 else 1.0  # not a saturation
     for family in families:
         if 0 < closure.range[1] < math.inf:
-            yield Template(family, {"k": closure.range[1]})
-        yield Template(family)
+            yield Template(family, {"k": closure.range[1]}, foreign)
+        yield Template(family, complexity=foreign)
 
 
 def _sorption(closure: Closure, scale: Scale) -> Iterator[Template]:

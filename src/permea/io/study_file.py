@@ -58,17 +58,21 @@ def read_kernel(source: Source, overrides: Overrides = None) -> tuple[StocksKern
     """The written-out kernel of a study, without its data."""
     document = read_document(source, overrides)
     with document.blamed():
-        if _kernel_type(document) != "stocks":
+        if kernel_type(document) != "stocks":
             raise InputError("kernel: only a kernel written out as stocks and transfers can be proved")
         return _kernel(validate(StudyTable, document)), document
 
 
 def _model(document: Document, data: Any) -> Model:
-    kind = _kernel_type(document)
+    kind = kernel_type(document)
     if kind in LABORATORY_KERNELS:
         from permea.io.lab_study import read_lab_study
 
         return read_lab_study(document, data)
+    if kind == "flow":
+        from permea.io.flow_study import read_flow_study
+
+        return read_flow_study(document, data)
     from permea.io.study_data import read_measurements, read_runs
 
     study = validate(StudyTable, document)
@@ -77,13 +81,13 @@ def _model(document: Document, data: Any) -> Model:
     return read_runs(_kernel(study), document, data)
 
 
-def _kernel_type(document: Document) -> str:
+def kernel_type(document: Document) -> str:
     kernel = document.entries.get("kernel")
     if kernel is None:
         return "direct"
     kind, kinds = (
         kernel.get("type", "stocks") if isinstance(kernel, dict) else "stocks",
-        ("stocks", *LABORATORY_KERNELS),
+        ("stocks", *LABORATORY_KERNELS, "flow"),
     )
     if kind not in kinds:
         raise InputError(f"kernel.type: {unknown_name('kernel type', str(kind), kinds)}")

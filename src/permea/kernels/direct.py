@@ -13,6 +13,7 @@ class DirectModel(Model):
     """Each closure is one series; the observations are ordered by closure, as their `points` are."""
 
     constants = ()
+    cheap = True
 
     def __init__(
         self,

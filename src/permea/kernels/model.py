@@ -14,6 +14,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from permea.progress import Progress
+
 Range = tuple[float, float]
 Shape = Literal["increasing", "decreasing", "convex", "concave"]
 UNBOUNDED: Range = (-math.inf, math.inf)
@@ -21,6 +23,7 @@ UNBOUNDED: Range = (-math.inf, math.inf)
 Values = Mapping[str, Any]  # NumPy arrays or numbers by name
 # Exact, elementwise laws of NumPy arrays. Beyond its domain a law keeps the value at the end.
 Laws = Mapping[str, Callable[..., Any]]
+SCATTERED = "point"
 STARTS = "starting states"  # the key of the fitted starting states among the constants
 
 
@@ -32,6 +35,9 @@ class Constant:
     guess: float
     range: Range = UNBOUNDED
     unit: str = ""
+    # Makes it one weight of a field, with a normal prior of about this width around the guess. The data
+    # choose one factor on the widths of all such weights, which are not listed in the result.
+    spread: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class Observations:
     value: np.ndarray
     weight: np.ndarray | None = None  # a point's noise is its series' over this; 0 holds it out of the fit
     noise: Mapping[str, float] = field(default_factory=dict)  # stated by series; others are estimated
-    time_label: str = "time"
+    time_label: str = "time"  # SCATTERED if the observations follow no order
     proportional: bool = False  # test whether the estimated noise grows with the value
 
 
@@ -126,6 +132,7 @@ class Model(ABC):
     error: np.ndarray | None = None  # the estimated discretisation error of each prediction
     accuracy: float = 1e-6  # relative; misfits below it are the tables' and never rank one law over another
     notes: tuple[str, ...] = ()  # plain sentences for the report, such as the grid that was chosen
+    cheap: bool = False  # a prediction takes a millisecond or so, and every candidate can be refitted
 
     @abstractmethod
     def predict(self, tables: Values, constants: Values) -> np.ndarray:
@@ -141,6 +148,10 @@ class Model(ABC):
     def inspect(self, tables: Values, constants: Values) -> Inspection:
         """The arguments that the closures met, and the run-time invariants."""
 
+    def prepare(self, random: np.random.Generator, progress: Progress) -> Model:
+        """The model to fit, once any search of its own for a good guess is done."""
+        return self
+
     def refine(self, tables: Values, constants: Values, laws: Laws) -> Model | None:
         """A model that is more accurate near this fit, to refit with; None when this one is good enough."""
         return None
@@ -152,6 +163,10 @@ class Model(ABC):
     def subset(self, runs: np.ndarray) -> Model | None:
         """The model of some of the runs, on which a large study screens its candidates."""
         return None
+
+    def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Mapping[str, np.ndarray]:
+        """Arrays to save with the result, given the covariance of the constants in their order."""
+        return {}
 
     def proposals(self, random: np.random.Generator) -> Iterator[tuple[Model, Mapping[str, np.ndarray]]]:
         """Models whose runs are experiments that could be done next, each with its settings by run."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from permea.expressions import Formula
 from permea.kernels.model import Closure, Constant, Range
@@ -16,6 +17,15 @@ class Transfer:
     source: str | None
     target: str | None
     rate: Formula  # of stocks, inputs and constants; a closure is a call by its name
+
+    def apply(self, state: Mapping[str, Any], amount: Any) -> dict[str, Any]:
+        """The state once `amount` has moved. Both the rollout and the proofs take their steps here."""
+        moved = dict(state)
+        if self.source is not None:
+            moved[self.source] = moved[self.source] - amount
+        if self.target is not None:
+            moved[self.target] = moved[self.target] + amount
+        return moved
 
 
 @dataclass(frozen=True)

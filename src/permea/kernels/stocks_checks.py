@@ -1,4 +1,4 @@
-"""Run-time invariants of a written-out kernel, measured after every transfer of every run."""
+"""Run-time invariants of a written-out kernel, measured after every step of every run."""
 
 from __future__ import annotations
 
@@ -29,11 +29,8 @@ def inspect_trajectory(
     algebra = {**array_algebra(np), **{name: partial(record, name) for name in met}}
     states = {stock.name: trajectory[:-1, row] for row, stock in enumerate(kernel.stocks)}
     scope, inflow = {**fixed, **states}, np.zeros(live.shape)
-    history = {name: [state] for name, state in states.items()}
     for transfer, amount in transfers_of(kernel, scope, algebra):
         inflow += amount * ((transfer.source is None) - (transfer.target is None))
-        for name in {transfer.source, transfer.target} & history.keys():
-            history[name].append(scope[name])
 
     size = np.where(live, np.abs(trajectory[1:]).sum(axis=1), 0).max(axis=0) + np.abs(trajectory[0]).sum(
         axis=0
@@ -41,7 +38,7 @@ def inspect_trajectory(
     size = np.where(size > 0, size, 1.0)
 
     def worst(excess: np.ndarray) -> float:
-        return float(np.nan_to_num((excess / size)[live], nan=np.inf).max(initial=0))
+        return float(np.nan_to_num((excess / size)[live], nan=np.inf).max(initial=0)) + 0.0
 
     totals = trajectory.sum(axis=1)
     checks = [Check("mass balance", worst(np.abs(totals[1:] - totals[0] - inflow.cumsum(axis=0))))]
@@ -49,9 +46,18 @@ def inspect_trajectory(
         for limit, sign, relation in ((stock.lower, -1, ">="), (stock.upper, 1, "<=")):
             if limit is not None:
                 bound = limit.evaluate(fixed, algebra)
-                excess = max(worst(sign * (state - bound)) for state in history[stock.name])
+                excess = max(
+                    worst(sign * (state - bound)) for state in (states[stock.name], scope[stock.name])
+                )
                 checks.append(Check(f"{stock.name} {relation} {limit.text}", excess))
     visited = {name: _sample(np.concatenate(calls, axis=1)) for name, calls in met.items()}
+    for closure in kernel.closures:
+        for argument, x, (low, high) in zip(
+            closure.arguments, visited[closure.name], closure.domain, strict=True
+        ):
+            if np.isfinite([low, high]).any():
+                outside = np.maximum(low - x, x - high).max(initial=0) / (np.abs(x).max(initial=0) or 1.0)
+                checks.append(Check(f"{argument} in the domain of {closure.name}", float(outside)))
     return Inspection(visited, tuple(checks))
 
 

@@ -23,6 +23,7 @@ MAX_STATES = 50_000_000  # steps x stocks x runs
 MAX_STEPS = 1_000_000
 _DIRECTIONS = 8  # derivatives taken in one pass, memory permitting
 _SMALL = 20_000  # states below which compiling a second, plain rollout costs more than it saves
+_CHEAP = 50_000  # states
 _PROPOSALS = 64
 
 
@@ -59,6 +60,7 @@ class StocksModel(Model):
         }
         states = (self.rollout.steps + 1) * self.starts.value.size
         self._width = int(np.clip(MAX_STATES // (2 * states), 1, _DIRECTIONS))
+        self.cheap = states < _CHEAP
         self._small = states < _SMALL and not lookups
 
     def predict(self, tables: Values, constants: Values) -> np.ndarray:

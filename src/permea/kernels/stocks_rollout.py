@@ -33,10 +33,7 @@ def transfers_of(
     """Take one step in `scope`, yielding each transfer and the amount it moved once it is applied."""
     for transfer in kernel.transfers:
         amount = transfer.rate.evaluate(scope, algebra) * kernel.dt
-        if transfer.source is not None:
-            scope[transfer.source] = scope[transfer.source] - amount
-        if transfer.target is not None:
-            scope[transfer.target] = scope[transfer.target] + amount
+        scope |= transfer.apply(scope, amount)
         yield transfer, amount
 
 
@@ -88,7 +85,7 @@ class Rollout:
     def _trajectory(self, tables: Values, constants: Values, schedule: Schedule) -> Any:
         algebra = {**_differentiable_algebra(), **self.readers(tables, jnp)}
         step = self.step(self.fixed(constants, schedule), algebra, jnp)
-        return rollout(step, self.start(constants, schedule, jnp), self.steps, axis=0)
+        return rollout(step, self.start(constants, schedule, jnp), self.steps)
 
     @cached_property
     def simulate(self) -> Callable[..., Any]:

@@ -1,0 +1,64 @@
+"""Refitting until the fit agrees with all that was estimated from it: the noise, the starts and the grid."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from permea.closures.objective import Objective, triangular
+from permea.closures.training import Trial, train
+
+_ROUNDS = 5
+_REFINEMENTS = 6
+_EVIDENCE = 10.0  # the gain in deviance at which measured starts are taken to be noisy
+
+
+def settled(trial: Trial) -> Trial:
+    trial = reweighted(trial)
+    if _starts_look_noisy(trial):
+        trial = reweighted(_again(trial, train(replace(trial.hypothesis, noisy_starts=True), trial.noise)))
+    return refined(trial)
+
+
+def reweighted(trial: Trial) -> Trial:
+    for _ in range(_ROUNDS):
+        noise = trial.noise.updated(trial.point.predicted, trial.leverage())
+        if noise.resembles(trial.noise):
+            break
+        trial = _again(trial, train(trial.hypothesis, noise))
+    return trial
+
+
+def refined(trial: Trial) -> Trial:
+    for _ in range(_REFINEMENTS):
+        hypothesis, model = trial.hypothesis, trial.noise.model
+        finer = model.refine(hypothesis.tables(model), hypothesis.constants(model), hypothesis.functions)
+        if finer is None:
+            break
+        refit = train(hypothesis, replace(trial.noise, model=finer))
+        if refit is None:
+            return replace(trial, converged=False)
+        trial = _again(trial, refit)
+    return trial
+
+
+def _again(trial: Trial, refit: Trial | None) -> Trial:
+    return trial if refit is None else replace(refit, history=trial.history + refit.history[1:])
+
+
+def _starts_look_noisy(trial: Trial) -> bool:
+    """A likelihood-ratio test on the linearised fit, with the starts as noisy as the other rows."""
+    noise, starts = trial.noise, trial.noise.model.starts
+    if starts is None or starts.noisy is not None or trial.hypothesis.noisy_starts:
+        return False
+    if not starts.doubtful.any() or trial.point.cost <= noise.count * noise.least_variance:
+        return False
+    objective = Objective(replace(trial.hypothesis, noisy_starts=True), noise)
+    point = objective.linearise(objective.start)
+    if point is None or point.starts is None:
+        return False
+    priors = np.sqrt(trial.variance) * trial.priors.rows(trial.hypothesis.roughness)
+    exact, noisy = (triangular(np.vstack([x.factor, priors]))[-1, -1] ** 2 for x in (trial.point, point))
+    occam = point.starts.occam - (trial.point.starts.occam if trial.point.starts else 0.0)
+    return bool(noise.count * np.log(exact / max(noisy, 1e-300)) > occam + _EVIDENCE)
