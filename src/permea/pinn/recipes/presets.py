@@ -26,19 +26,22 @@ class ByLayout:
     joined: Any
 
 
+Setting = Any  # a positive number, or a `ByLayout` of two
+
+
 @dataclass(frozen=True)
 class Adam:
     """Full-batch Adam, in single precision."""
 
-    steps: int | ByLayout = 10_000
-    learning_rate: float | ByLayout = 1e-3
+    steps: Setting = 10_000
+    learning_rate: Setting = 1e-3
 
 
 @dataclass(frozen=True)
 class LBFGS:
     """L-BFGS with a strong Wolfe line search, on a loss in single precision."""
 
-    steps: int | ByLayout = ByLayout(500, 2500)
+    steps: Setting = ByLayout(500, 2500)
     memory: int = 100
 
 
@@ -46,7 +49,7 @@ class LBFGS:
 class LevenbergMarquardt:
     """Damped Gauss-Newton in double precision. It holds the whole Jacobian, so it suits small networks."""
 
-    steps: int | ByLayout = 100
+    steps: Setting = 100
 
 
 Stage = Adam | LBFGS | LevenbergMarquardt
@@ -57,7 +60,7 @@ class Penalty:
     """Adds `weight` times the mean of `formula`, which must not be negative, over the interior points."""
 
     formula: str = "max(-u, 0)"
-    weight: float | ByLayout = ByLayout(10.0, 50.0)
+    weight: Setting = ByLayout(10.0, 50.0)
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,10 @@ class Recipe:
     penalty: Penalty | None = None
     sampler: Callable[[int, int, np.random.Generator], np.ndarray] = hammersley
     stages: tuple[Stage, ...] = (Adam(), LBFGS())
-    interior_points: int | ByLayout = 10_000
-    boundary_points: int | ByLayout = ByLayout(800, 1000)
+    interior_points: Setting = 10_000
+    boundary_points: Setting = ByLayout(800, 1000)
     interface_points: int = 2000
-    boundary_weight: float | ByLayout = 1.0
+    boundary_weight: Setting = 1.0
     interface_weight: float = 50.0
 
     def __post_init__(self) -> None:

@@ -1,0 +1,99 @@
+"""The stages of a schedule. Each goes on from a state of plain arrays, so it resumes exactly."""
+
+import warnings
+from collections.abc import Generator
+from functools import lru_cache
+
+import numpy as np
+from scipy.optimize import line_search
+from threadpoolctl import threadpool_limits
+
+from permea.least_squares import descend
+from permea.pinn.recipes.loss import Loss
+from permea.pinn.recipes.presets import LBFGS, Adam, Stage
+
+State = dict[str, np.ndarray]
+"""`weights`, and whatever else the stage remembers."""
+
+Steps = Generator[tuple[float, State], None, None]
+
+_DECAYS = (0.9, 0.999)  # PyTorch's defaults for Adam
+_EPSILON = 1e-8
+
+
+def steps(stage: Stage, loss: Loss, state: State) -> Steps:
+    """Yield the loss and the state after each step, until no step helps."""
+    if isinstance(stage, Adam | LBFGS):
+        with threadpool_limits(1, "blas"):  # idle BLAS threads would spin against XLA's
+            yield from _adam(stage, loss, state) if isinstance(stage, Adam) else _lbfgs(stage, loss, state)
+        return
+    damping = float(state.get("damping", 1e-3))
+    for step in descend(loss.residuals, loss.linearise, state["weights"], damping=damping, scaled=False):
+        yield step.cost, {"weights": step.parameters, "damping": np.array(step.damping)}
+
+
+def _adam(stage: Adam, loss: Loss, state: State) -> Steps:
+    weights, count = state["weights"], int(state.get("count", 0))
+    mean, square = (state.get(name, np.zeros_like(weights)) for name in ("mean", "square"))
+    _, gradient = loss.value_and_gradient(weights)
+    while gradient.any():
+        count += 1
+        mean = _DECAYS[0] * mean + (1 - _DECAYS[0]) * gradient
+        square = _DECAYS[1] * square + (1 - _DECAYS[1]) * gradient**2
+        spread = np.sqrt(square / (1 - _DECAYS[1] ** count)) + _EPSILON
+        weights = weights - stage.learning_rate / (1 - _DECAYS[0] ** count) * mean / spread
+        value, gradient = loss.value_and_gradient(weights)
+        yield value, {"weights": weights, "count": np.array(count), "mean": mean, "square": square}
+
+
+def _lbfgs(stage: LBFGS, loss: Loss, state: State) -> Steps:
+    evaluate = lru_cache(2)(lambda key: loss.value_and_gradient(np.frombuffer(key)))
+    weights = state["weights"]
+    pairs = {
+        name: pair for name, pair in state.items() if name != "weights"
+    }  # each step and its change of gradient
+    while True:
+        value, gradient = evaluate(weights.tobytes())
+        if not gradient.any():
+            return
+        direction = -_inverse_hessian_times(gradient, [pairs[name] for name in sorted(pairs, key=int)])
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a failure gives None
+            length, *_ = line_search(
+                lambda x: evaluate(x.tobytes())[0],
+                lambda x: evaluate(x.tobytes())[1],
+                weights,
+                direction,
+                gradient,
+                value,
+                maxiter=25,
+            )
+        moved = weights + (length or 0.0) * direction
+        reached, slope = evaluate(moved.tobytes())
+        pair = np.stack([moved - weights, slope - gradient])
+        if not reached < value:
+            if not pairs:
+                return
+            pairs = {}
+            continue
+        if pair[0] @ pair[1] > 0:
+            number = max(map(int, pairs), default=0) + 1
+            pairs = {name: old for name, old in pairs.items() if int(name) > number - stage.memory} | {
+                str(number): pair
+            }
+        weights = moved
+        yield reached, {"weights": weights, **pairs}
+
+
+def _inverse_hessian_times(gradient: np.ndarray, pairs: list[np.ndarray]) -> np.ndarray:
+    """The two-loop recursion, over steps and changes of gradient from the oldest to the newest."""
+    if not pairs:
+        return gradient / max(1.0, np.abs(gradient).sum())
+    result, shares = gradient.copy(), []
+    for step, change in reversed(pairs):
+        shares.append(step @ result / (step @ change))
+        result -= shares[-1] * change
+    step, change = pairs[-1]
+    result *= step @ change / (change @ change)
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result
