@@ -13,8 +13,9 @@ import numpy as np
 from permea.api.result import Result, summarise
 from permea.closures.fitted import FittedLaw
 from permea.errors import InputError, NotConverged
-from permea.io.documents import Overrides, Source
+from permea.io.documents import Document, Overrides, Source
 from permea.io.study_result import read_fit, write_fit
+from permea.kernels.model import Model
 from permea.progress import Progress, silent
 from permea.report.fit_lines import describe
 
@@ -70,17 +71,23 @@ def fit(
 
     Raises NotConverged, which carries the result, unless the fit converged and its invariants hold.
     """
+    from permea.io.study_file import read_study
+
+    progress("reading the study", 0.0)
+    return fit_model(*read_study(study, data, overrides), seed=seed, progress=progress)
+
+
+def fit_model(model: Model, document: Document, *, seed: int = 0, progress: Progress = silent) -> Fit:
+    """Fit a study that has already been read."""
     from threadpoolctl import threadpool_limits
 
     from permea.api.fit_findings import findings
     from permea.closures.learning import learn
-    from permea.io.study_file import kernel_type, read_study
+    from permea.io.study_file import kernel_type
 
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed: expected a whole number that is not negative, got {seed!r}")
     start, random = time.monotonic(), np.random.default_rng(seed)
-    progress("reading the study", 0.0)
-    model, document = read_study(study, data, overrides)
     with document.blamed(), threadpool_limits(1, "blas"):  # idle BLAS threads would spin against XLA's
         learned = learn(model.prepare(random, progress), random, progress)
         found, runs, extras = findings(learned, random, progress)
