@@ -7,7 +7,7 @@ geodesic acceleration (Transtrum and Sethna) bends each step along narrow, curve
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 Residual = Callable[[Array], Any]
 Linearise = Callable[[Array], tuple[Any, Any]]
+Point = TypeVar("Point")
 
 _MAX_DAMPING = 1e12
 _MIN_DAMPING = 1e-18
@@ -28,6 +29,17 @@ class Step:
     parameters: Array
     cost: float
     damping: float
+
+
+@dataclass(frozen=True)
+class Quadratic(Generic[Point]):
+    """The Gauss-Newton model of the cost near one point."""
+
+    cost: float
+    gram: Array
+    metric: Array  # damping adds a multiple of it to the diagonal
+    # From the damped matrix: the trial point, its cost, and the fall in cost that the model predicted.
+    attempt: Callable[[Array], tuple[Point, float, float] | None]
 
 
 @dataclass(frozen=True)
@@ -61,51 +73,65 @@ def descend(
     units do not matter; without, all alike, which suits the weights of a network. For constraints
     beyond bounds, `solve_step(damped normal matrix, gradient, parameters)` gives each step instead.
     """
-    parameters = np.clip(np.asarray(start, dtype=float), lower, upper)
-    curvature = np.zeros_like(parameters)
-    while True:
+    start = np.clip(np.asarray(start, dtype=float), lower, upper)
+    curvature = np.zeros_like(start)
+
+    def model_at(parameters: Array) -> Quadratic[Array] | None:
         values, jacobian = map(np.asarray, linearise(parameters))
         cost, gradient = _cost(values), values @ jacobian
         if not (0 < cost < np.inf and np.isfinite(gradient).all()):
-            return
+            return None
         held = ((parameters <= lower) & (gradient > 0)) | ((parameters >= upper) & (gradient < 0))
         if held.any():
             jacobian, gradient = jacobian * ~held, gradient * ~held
         if not gradient.any():
-            return
+            return None
         gram = jacobian.T @ jacobian
-        diagonal = gram.diagonal()
-        curvature = np.maximum(curvature, diagonal) if scaled else np.full_like(diagonal, diagonal.mean())
+        curvature[:] = np.maximum(curvature, gram.diagonal()) if scaled else gram.diagonal().mean()
         metric = np.where(curvature > 0, curvature, 1.0)
+
+        def attempt(damped: Array) -> tuple[Array, float, float] | None:
+            solve = None if solve_step else cholesky_solver(damped)
+            step = solve_step(damped, gradient, parameters) if solve_step else solve and -solve(gradient)
+            if step is None:
+                return None
+            step = np.clip(parameters + step, lower, upper) - parameters
+            change = jacobian @ step
+            if accelerate and solve:
+                probe = np.asarray(residual(parameters + _PROBE * step))
+                if np.isfinite(_cost(probe)):
+                    bend = solve(((probe - values) / _PROBE - change) @ jacobian) / _PROBE
+                    if metric @ bend**2 < 0.25 * (metric @ step**2):
+                        step = step - bend
+            trial = np.clip(parameters + step, lower, upper)
+            return trial, _cost(np.asarray(residual(trial))), -(2 * values + change) @ change
+
+        return Quadratic(cost, gram, metric, attempt)
+
+    return (Step(*step) for step in damped_steps(model_at, start, damping))
+
+
+def damped_steps(
+    model_at: Callable[[Point], Quadratic[Point] | None], point: Point, damping: float
+) -> Iterator[tuple[Point, float, float]]:
+    """Yield each accepted point, its cost and the damping, until no step lowers the cost."""
+    while model := model_at(point):
         growth = 2.0
         while True:
             if damping > _MAX_DAMPING:
                 return
-            damped = gram.copy()
-            damped.flat[:: len(metric) + 1] += damping * metric
-            solve = None if solve_step else _cholesky_solver(damped)
-            step = solve_step(damped, gradient, parameters) if solve_step else solve and -solve(gradient)
-            if step is not None:
-                step = np.clip(parameters + step, lower, upper) - parameters
-                change = jacobian @ step
-                predicted = -(2 * values + change) @ change
-                if accelerate and solve:
-                    probe = np.asarray(residual(parameters + _PROBE * step))
-                    if np.isfinite(_cost(probe)):
-                        bend = solve(((probe - values) / _PROBE - change) @ jacobian) / _PROBE
-                        if metric @ bend**2 < 0.25 * (metric @ step**2):
-                            step = step - bend
-                trial = np.clip(parameters + step, lower, upper)
-                trial_cost = _cost(np.asarray(residual(trial)))
-                if trial_cost < cost:
+            damped = model.gram.copy()
+            damped.flat[:: len(damped) + 1] += damping * model.metric
+            if trial := model.attempt(damped):
+                point, cost, predicted = trial
+                if cost < model.cost:
                     break
-                if 0 <= predicted <= np.finfo(float).eps * cost:
+                if 0 <= predicted <= np.finfo(float).eps * model.cost:
                     return
             damping, growth = damping * growth, growth * 2
-        gain = min((cost - trial_cost) / predicted, 1.0) if predicted > 0 else 1.0
+        gain = min((model.cost - cost) / predicted, 1.0) if predicted > 0 else 1.0
         damping = max(damping * max(0.2, 1 - (2 * gain - 1) ** 3), _MIN_DAMPING)
-        parameters = trial
-        yield Step(parameters, trial_cost, damping)
+        yield point, cost, damping
 
 
 def minimise(
@@ -147,7 +173,7 @@ def _cost(values: Array) -> float:
     return cost if np.isfinite(cost) else np.inf
 
 
-def _cholesky_solver(damped: Array) -> Callable[[Array], Array] | None:
+def cholesky_solver(damped: Array) -> Callable[[Array], Array] | None:
     """A solver for the damped normal equations, or None if round-off leaves them indefinite."""
     from scipy.linalg import LinAlgError, cho_factor, cho_solve
 

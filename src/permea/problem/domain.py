@@ -72,8 +72,15 @@ class Polygon:
     def contains(self, points: np.ndarray) -> np.ndarray:
         import shapely
 
+        return np.asarray(shapely.intersects_xy(self._widened, points[..., 0], points[..., 1]))
+
+    @cached_property
+    def _widened(self) -> "shapely.Polygon":
+        import shapely
+
         widened = self.outline.buffer(ROUND_OFF * np.ptp(self.bounds, axis=1).max(), join_style="mitre")
-        return np.asarray(shapely.intersects_xy(widened, points[..., 0], points[..., 1]))
+        shapely.prepare(widened)
+        return widened
 
     @cached_property
     def sides(self) -> tuple[Side, ...]:
@@ -126,6 +133,12 @@ class Circle:
         return np.asarray(
             np.linalg.norm(points[..., : len(self.centre)] - self.centre, axis=-1) <= self.radius
         )
+
+    def as_polygon(self, sides: int) -> Polygon:
+        """The regular polygon of the same area."""
+        turn = 2 * np.pi / sides
+        angles, radius = turn * np.arange(sides), self.radius * np.sqrt(turn / np.sin(turn))
+        return Polygon(self.centre[:2] + radius * np.column_stack([np.cos(angles), np.sin(angles)]))
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from permea.problem.domain import Box, Domain, Group, Meshed, Shape
+from permea.problem.domain import Box, Domain, Group, Meshed, Shape, Side
 from permea.problem.fields import Field
 from permea.problem.permeability import Permeability
 
@@ -62,6 +63,47 @@ class Problem:
         """The entry in force on a piece of boundary that answers to `names`; None means no flow."""
         matches = (entry for entry in reversed(self.boundaries) if {"all", *names} & set(entry.on))
         return next(matches, None)
+
+    @property
+    def laws(self) -> list[Permeability]:
+        """The permeability of each zone of a box or polygon."""
+        assert self.permeability is not None
+        return [self.permeability, *(region.permeability for region in self.regions)]
+
+    @property
+    def permeability_fields(self) -> list[Field]:
+        return [field for law in self.laws for field in law.fields]
+
+    @property
+    def fields(self) -> list[Field]:
+        return [*self.permeability_fields, self.source, *(boundary.value for boundary in self.boundaries)]
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        assert not isinstance(self.domain, Meshed)
+        return self.domain.sides
+
+    @cached_property
+    def conditions(self) -> list[Boundary | None]:
+        """The entry in force on each of `sides`."""
+        return [self.condition_on(side.names) for side in self.sides]
+
+    @cached_property
+    def has_pressure(self) -> np.ndarray:
+        """Whether each of `sides` has its pressure given."""
+        return np.array([entry is not None and entry.kind == "pressure" for entry in self.conditions])
+
+    def boundary_values(self, sides: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The pressure or outflow at points (n, ..., dimension), of which row i lies on `sides[i]`."""
+        values = np.zeros(points.shape[:-1])
+        for entry in self.boundaries:
+            here = np.array([condition is entry for condition in self.conditions])[sides]
+            values[here] = entry.value(points[here])
+        return values
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        assert not isinstance(self.domain, Meshed)
+        return self.domain.contains(points)
 
     def zone_at(self, points: np.ndarray) -> np.ndarray:
         """For each point, 0 outside all regions, else the number of its region, counted from 1.

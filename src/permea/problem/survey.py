@@ -122,11 +122,13 @@ class _Level:
         errors = np.concatenate(tails, axis=1).mean(axis=1) * volumes
         hidden = np.zeros(len(low))
         if isinstance(field.definition, Formula):
-            reach = np.abs(field.bounds(low, high)).max(axis=0)
-            seen = np.abs(values if inside is None else np.nan_to_num(field.unchecked(points))).max(axis=1)
+            least, greatest = field.bounds(low, high)
+            reach, floor = np.maximum(-least, greatest), np.maximum(np.maximum(least, -greatest), 0)
+            sizes = np.abs(values if counted.all() else np.nan_to_num(field.unchecked(points)))
+            seen = sizes.max(axis=1)
             # An unbounded formula may still be integrable: follow it down, and let the samples judge.
             reach = np.where(np.isinf(reach), 1e3 * seen + np.finfo(float).tiny, reach)
-            hidden = np.maximum(reach - 2 * seen, 0) * volumes
+            hidden = np.maximum(reach - 2 * seen, sizes.min(axis=1) - 2 * floor).clip(0) * volumes  # spike or dip
         none = np.zeros(len(low), dtype=bool)
         totals = (values * weights).sum(axis=1), (np.abs(values) * weights).sum(axis=1)
         return cls(low, high, values.size, *totals, errors, hidden, none, none)
