@@ -12,7 +12,7 @@ from jax import Array
 
 from permea.kernels.lab.physics import (
     Curves,
-    Probe,
+    Physics,
     Snapshot,
     Values,
     centres,
@@ -22,6 +22,7 @@ from permea.kernels.lab.physics import (
     state_at,
 )
 
+MAX_PECLET = 4000  # the most that the finest coarse mesh resolves
 _STRETCH = 24.0  # the cells beyond an endless column grow to cover eight more lengths
 _TRACE = 1e-9  # storage in an empty region, as a share of the water's, so that its state stays defined
 
@@ -32,19 +33,20 @@ def concentration_knots(highest: float, *, nonlinear: bool) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Column:
-    """Reads `length`, `velocity`, `D`, `dispersivity`, `initial`, and `R` or else the `sorbed` table with
-    `bulk_density` and `water_content`. Optional: `decay` with `sorbed_decay`; `beta` and `omega` for
+class Column(Physics):
+    """Reads `length`, `velocity` or `flux`, `D`, `dispersivity`, `initial`, and `R` or else the `sorbed` table with
+    `bulk_density` and `water_content`. Optional: `decay` and `sorbed_decay`; `beta` and `omega` for
     two regions; `instant_fraction` and `sorption_rate` for kinetic sites.
     """
 
-    probes: tuple[Probe, ...]
     exchange: Literal["none", "two-region", "kinetic"] = "none"
     endless: bool = False  # the medium goes on beyond the outlet, as the analytical solutions assume
+    order = 1.75
 
     def first_cells(self, values: Values) -> int:
-        peclet = values["velocity"] * values["length"] / _dispersion(values)
-        return int(2 ** np.clip(np.ceil(np.log2(0.75 * peclet)), 5, 9))
+        """Enough for central differences, with some room for the dispersion to fall."""
+        peclet = _velocity(values) * values["length"] / _dispersion(values)
+        return int(2 ** np.clip(np.ceil(np.log2(0.75 * peclet)), 6, 11))
 
     def edges(self, cells: int) -> np.ndarray:
         beyond = np.arange(1, cells // 4 + 1 if self.endless else 0) / cells
@@ -53,13 +55,15 @@ class Column:
     def curves(self, values: Values) -> Curves:
         dissolved = values["knots"]
         if "sorbed" in values:
-            sorbed = values["bulk_density"] / values["water_content"] * (values["sorbed"] - values["sorbed"][0])
+            sorbed = (
+                values["bulk_density"] / values["water_content"] * (values["sorbed"] - values["sorbed"][0])
+            )
         else:
             sorbed = (values["R"] - 1) * dissolved
         shares, exchange = [(1.0, 1.0)], None  # each region's share of the water and of the sorption sites
         if self.exchange == "two-region":
             shares = [(values["beta"],) * 2, (1 - values["beta"],) * 2]
-            exchange = values["omega"] * values["velocity"] / values["length"] * dissolved
+            exchange = values["omega"] * _velocity(values) / values["length"] * dissolved
         elif self.exchange == "kinetic":
             slow = 1 - values["instant_fraction"]
             shares = [(1.0, 1 - slow), (0.0, slow)]
@@ -67,12 +71,17 @@ class Column:
         storage = tuple((water + _TRACE) * dissolved + sites * sorbed for water, sites in shares)
         loss = None
         if "decay" in values:
-            in_water, on_solid = values["decay"] * dissolved, values["sorbed_decay"] * sorbed
+            in_water, on_solid = (
+                values["decay"] * dissolved,
+                values.get("sorbed_decay", values["decay"]) * sorbed,
+            )
             loss = tuple(water * in_water + sites * on_solid for water, sites in shares)
         return Curves(storage, dissolved, _dispersion(values) * dissolved, loss, exchange)
 
-    def fluxes(self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array) -> Array:
-        velocity = values["velocity"]
+    def fluxes(
+        self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array
+    ) -> Array:
+        velocity = _velocity(values)
         inner = face_fluxes(curves, state, velocity, values["length"] * np.diff(centres(edges)))
         return jnp.concatenate([velocity * control, inner, velocity * look_up(curves.carried, state[-1:])])
 
@@ -81,11 +90,15 @@ class Column:
 
     def measure(self, curves: Curves, values: Values, edges: np.ndarray, now: Snapshot) -> list[Array]:
         profiles = {
-            "effluent": (now.flux / values["velocity"], edges),
+            "effluent": (now.flux / _velocity(values), edges),
             "resident": (look_up(curves.carried, now.state), centres(edges)),
         }
         return [sample(*profiles[quantity], position) for quantity, position in self.probes]
 
 
+def _velocity(values: Values) -> Any:
+    return values["velocity"] if "velocity" in values else values["flux"] / values["water_content"]
+
+
 def _dispersion(values: Values) -> Any:
-    return values["D"] + values["dispersivity"] * values["velocity"]
+    return values["D"] + values["dispersivity"] * _velocity(values)

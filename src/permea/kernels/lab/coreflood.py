@@ -12,7 +12,7 @@ from jax import Array
 
 from permea.kernels.lab.physics import (
     Curves,
-    Probe,
+    Physics,
     Snapshot,
     Values,
     centres,
@@ -32,13 +32,13 @@ def saturation_knots(lowest: float, highest: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class CoreFlood:
+class CoreFlood(Physics):
     """Reads `length`, `porosity`, `permeability`, `water_viscosity`, `oil_viscosity`, `initial_saturation`,
     and the tables `krw`, `kro` and `pc` (oil less water pressure). Volumes are per unit area.
     """
 
-    probes: tuple[Probe, ...]
     capillary: bool = False
+    order = 1.0
 
     def first_cells(self, values: Values) -> int:
         return 64
@@ -62,7 +62,9 @@ class CoreFlood:
             extra |= {"pc": pc, "water": water, "oil": oil, "oil_pressure": integrate(fraction, pc)}
         return Curves((values["porosity"] * values["knots"],), fraction, potential, extra=extra)
 
-    def fluxes(self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array) -> Array:
+    def fluxes(
+        self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array
+    ) -> Array:
         velocity, water_share = control
         inner = face_fluxes(curves, state, velocity, values["length"] * np.diff(centres(edges)))
         fraction = look_up(curves.carried, state[-1:])
@@ -80,7 +82,8 @@ class CoreFlood:
         whole_core = {
             "water_gained": gained,
             "water_produced": now.passed[1],
-            "mean_saturation": values["initial_saturation"] + gained / (values["porosity"] * values["length"]),
+            "mean_saturation": values["initial_saturation"]
+            + gained / (values["porosity"] * values["length"]),
             "pressure_drop": self._pressure_drop(curves, values, edges, now),
         }
         saturation = look_up(values["knots"], now.state)

@@ -6,8 +6,10 @@ The state u runs from 0 to 1 along the knots of the closures, and every function
 table. Any closure therefore costs the same, and one compiled program serves them all.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,29 +45,42 @@ class Snapshot(NamedTuple):
     control: Array  # what the experimenter imposes
 
 
-class Physics(Protocol):
+@dataclass(frozen=True)
+class Physics(ABC):
     """What sets one kind of experiment apart. It is hashable, and equal ones share compiled code.
 
     `values` holds the set-up's numbers, the closures' tables and their `knots`. `edges` are those of the
     cells, as fractions of the sample's length.
     """
 
-    @property
-    def probes(self) -> tuple[Probe, ...]: ...
+    probes: tuple[Probe, ...]
+    order: ClassVar[float]  # of convergence under refinement, rounded down for safety
 
+    @abstractmethod
     def first_cells(self, values: Values) -> int:
         """A power of two: the fewest cells worth trying."""
 
+    @abstractmethod
     def edges(self, cells: int) -> np.ndarray: ...
 
+    @abstractmethod
     def curves(self, values: Values) -> Curves: ...
 
-    def fluxes(self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array) -> Array:
+    def imposed(self, values: Values, controls: Array) -> Array:
+        """The controls of all steps, in the form that `fluxes` takes."""
+        return controls
+
+    @abstractmethod
+    def fluxes(
+        self, curves: Curves, values: Values, edges: np.ndarray, state: Array, control: Array
+    ) -> Array:
         """The flux through every face, the two ends included, from the cells beside it alone."""
 
+    @abstractmethod
     def start(self, values: Values, edges: np.ndarray) -> Array:
         """The initial state of each cell."""
 
+    @abstractmethod
     def measure(self, curves: Curves, values: Values, edges: np.ndarray, now: Snapshot) -> list[Array]:
         """One reading for each probe."""
 

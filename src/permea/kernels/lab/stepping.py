@@ -34,6 +34,7 @@ class History(NamedTuple):
     readings: Array  # [step, probe]
     moved: Array  # by step: how much the stored amounts changed, cell by cell
     imbalance: Array  # of mass, relative to all that moved
+    excess: Array  # the most by which a conserved amount left its range, relative to the range
     lowest: Array  # state of each cell over the run
     highest: Array
 
@@ -60,18 +61,22 @@ class _Progress(NamedTuple):
 def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History:
     """Run one experiment through its planned steps, halving any on which Newton's method fails."""
     edges = physics.edges(cells)
-    curves = physics.curves(values)
+    curves, controls = physics.curves(values), physics.imposed(values, jnp.asarray(steps.control))
     widths = values["length"] * np.diff(edges)
     state = jnp.stack([physics.start(values, edges)] * len(curves.storage))
     start = _Level(state, widths * _by_region(curves.storage, state), jnp.zeros(3))
+    least, most = _limits(curves, widths)
+    room = (most - least).sum(axis=0)
 
     def attempt(at: _Progress) -> _Progress:
-        size, control = at.share * steps.size[at.step], steps.control[at.step]
+        size, control = at.share * steps.size[at.step], controls[at.step]
         growth = size / at.last_size
         growth = jnp.where((steps.restart[at.step] & (at.done == 0)) | (growth > LARGEST_GROWTH), 0.0, growth)
         new, flux, solved = _step(physics, edges, curves, values, control, at, size, growth)
         change = jax.tree.map(jnp.subtract, new, at.now)
-        readings = physics.measure(curves, values, edges, Snapshot(new.state[0], flux, new.tally[:2], control))
+        readings = physics.measure(
+            curves, values, edges, Snapshot(new.state[0], flux, new.tally[:2], control)
+        )
         new, change, last_size = jax.tree.map(
             partial(jnp.where, solved), (new, change, size), (at.now, at.change, at.last_size)
         )
@@ -79,6 +84,9 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
             readings=lax.dynamic_update_index_in_dim(at.history.readings, jnp.stack(readings), at.step, 0),
             moved=lax.dynamic_update_index_in_dim(
                 at.history.moved, jnp.abs(change.mass).sum() / at.share, at.step, 0
+            ),
+            excess=jnp.maximum(
+                at.history.excess, (jnp.maximum(least - new.mass, new.mass - most) / room).max()
             ),
             lowest=jnp.minimum(at.history.lowest, new.state[0]),
             highest=jnp.maximum(at.history.highest, new.state[0]),
@@ -89,8 +97,10 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
         share = jnp.where(finished, 1.0, share)
         return _Progress(at.step + finished, done, share, at.cuts + ~solved, new, change, last_size, history)
 
-    capacity = len(steps.size)
-    blank = History(jnp.zeros((capacity, len(physics.probes))), jnp.zeros(capacity), 0.0, state[0], state[0])
+    capacity, zero = len(steps.size), jnp.zeros(())
+    blank = History(
+        jnp.zeros((capacity, len(physics.probes))), jnp.zeros(capacity), zero, zero, state[0], state[0]
+    )
     first = _Progress(0, 0.0, 1.0, 0, start, jax.tree.map(jnp.zeros_like, start), jnp.inf, blank)  # type: ignore[arg-type]
     end = lax.while_loop(lambda at: (at.step < steps.count) & (at.cuts < MAX_CUTS), attempt, first)
     stored = widths * _by_region(curves.storage, end.now.state)
@@ -104,6 +114,11 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
 
 def _by_region(tables: tuple[Array, ...], state: Array) -> Array:
     return jnp.stack([look_up(table, row) for table, row in zip(tables, state, strict=True)])
+
+
+def _limits(curves: Curves, widths: Array) -> list[Array]:
+    """The least and the most that each region of each cell can hold."""
+    return [widths * jnp.stack([table[end] for table in curves.storage])[:, None] for end in (0, -1)]
 
 
 def _sinks(curves: Curves, state: Array) -> Array:
@@ -128,7 +143,7 @@ def _step(
     """The next level, the fluxes there, and whether Newton's method converged."""
     widths = values["length"] * np.diff(edges)
     memory = growth**2 / (1 + 2 * growth)
-    limits = (widths * jnp.stack([table[end] for table in curves.storage])[:, None] for end in (0, -1))
+    limits = _limits(curves, widths)
     repeated, fits = _held_in_range(memory * at.change.mass, *(limit - at.now.mass for limit in limits))
     base = at.now.mass + jnp.where(fits, repeated, 0.0)
     span = size * jnp.where(fits, (1 + growth) / (1 + 2 * growth), 1.0)
@@ -136,8 +151,9 @@ def _step(
     def balance_of(inputs: tuple[Curves, Values, Array, Array]) -> newton.Balance:
         curves, values, widths, base = inputs
         return newton.Balance(
-            lambda state: (widths * _by_region(curves.storage, state) - base) / span
-            + widths * _sinks(curves, state),
+            lambda state: (
+                (widths * _by_region(curves.storage, state) - base) / span + widths * _sinks(curves, state)
+            ),
             lambda state: physics.fluxes(curves, values, edges, state, control),
         )
 

@@ -35,11 +35,21 @@ class Schedule:
         return np.interp(times, nodes, running)
 
     def changes(self, least: float = 0.0) -> np.ndarray:
-        """The times of the jumps or corners that exceed this share of the range of values."""
+        """The times of the jumps or corners that exceed this share of the values' range or local size."""
         sizes = np.diff(self.values)
         if self.linear:
             sizes = np.diff(sizes / np.diff(self.times), append=0.0) * np.diff(self.times)
-        return self.times[1:][np.abs(sizes) > least * np.ptp(self.values)]
+        own = np.maximum(np.abs(self.values[1:]), np.abs(self.values[:-1]))
+        scale = np.ptp(self.values) if self.linear else np.minimum(np.ptp(self.values), 5 * own)
+        return self.times[1:][np.abs(sizes) > least * scale]
+
+    def time_of(self, amounts: np.ndarray) -> np.ndarray:
+        """When the integral of positive values reaches these amounts; infinite if it never does."""
+        nodes = subdivide(self.times, 64 if self.linear else 1)
+        running = self.integral(nodes)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beyond = np.where(amounts > running[-1], (amounts - running[-1]) / self.values[-1], 0.0)
+        return np.interp(amounts, running, nodes) + beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +59,11 @@ class Timeline:
     controls: tuple[Schedule, ...]
     end: float
 
+    @property
+    def jumps(self) -> int:
+        """How many transients the controls start."""
+        return self._changes(_LARGE_JUMP).size - 1
+
     def first_plan(self, count: int) -> np.ndarray:
         """Steps that start short after each large jump, for want of a solution to go by."""
         bounds = self._changes(_LARGE_JUMP)
@@ -56,7 +71,9 @@ class Timeline:
         plan = np.append(bounds[:-1, None] + np.diff(bounds)[:, None] * ramp, self.end)
         return self._spread(plan, np.ones(plan.size - 1), count)
 
-    def adapted_plan(self, plan: np.ndarray, readings: np.ndarray, moved: np.ndarray, count: int) -> np.ndarray:
+    def adapted_plan(
+        self, plan: np.ndarray, readings: np.ndarray, moved: np.ndarray, count: int
+    ) -> np.ndarray:
         """About `count` steps, placed where a run on `plan` moved mass and where its readings bent."""
         sizes = np.diff(plan)
         curves = np.column_stack([readings, np.cumsum(moved)])

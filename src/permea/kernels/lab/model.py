@@ -1,0 +1,229 @@
+"""Laboratory experiments as the fitting code sees them, and the control of their grids.
+
+The fit runs on a coarse mesh, plus a fixed correction: what a much finer mesh adds at the last estimate.
+Refitting and correcting in turn (defect correction) gives the fine mesh's answer at the coarse one's cost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from permea.kernels.lab.experiment import Experiment
+from permea.kernels.lab.newton import TOLERANCE
+from permea.kernels.lab.stepping import History
+from permea.kernels.model import Check, Closure, Constant, Inspection, Laws, Model, Observations, Values
+
+MAX_CELLS = 4096
+_FIRST_FACTOR = 4  # by which the fine mesh divides the coarse one's cells and steps
+_LAST_FACTOR = 16
+_ACCURACY = 1e-3  # of a series' span: the grid error that is accepted however small the noise
+_BIAS = 0.3  # in standard errors: the most by which grid error above that may move any parameter
+_SETTLED = 0.2  # of the accepted error: a smaller change in the correction needs no refit
+_FAILURE = 5.0  # times the accepted error, at which the fit is not vouched for
+_ROUND_OFF = 1e-8
+_DIRECTIONS = 8  # derivatives taken in one pass
+
+
+class Direct(NamedTuple):
+    """Measurements of a closure itself, such as points of a retention curve."""
+
+    closure: str
+    argument: np.ndarray
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """The experiments solved on meshes that are finer than the coarse ones by `factor`."""
+
+    factor: int
+    predicted: np.ndarray
+    error: np.ndarray
+
+
+class LabModel(Model):
+    """The observations are those of each experiment in turn, then the direct ones."""
+
+    accuracy = _ACCURACY
+
+    def __init__(
+        self,
+        experiments: Sequence[Experiment],
+        direct: Sequence[Direct],
+        observations: Observations,
+        closures: Sequence[Closure],
+        constants: Sequence[Constant],
+        knots: np.ndarray,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.experiments, self.direct, self.observations = tuple(experiments), tuple(direct), observations
+        self.closures, self.constants = tuple(closures), tuple(constants)
+        self.knots = {closure.name: (knots,) for closure in closures}
+        self.notes = self._remarks = tuple(notes)
+        self._width = _DIRECTIONS if closures else min(len(constants), _DIRECTIONS)
+        self._correction = np.zeros(len(observations.value))
+        self.factor = 1  # of the meshes that the correction came from
+        blank = {closure.name: np.zeros(knots.size) for closure in closures}
+        guesses = {constant.name: constant.guess for constant in constants}
+        self.meshes = tuple(
+            each.first_mesh(each.physics.first_cells(each.values(blank, guesses))) for each in experiments
+        )
+
+    def predict(self, tables: Values, constants: Values) -> np.ndarray:
+        return self.solve(tables, constants)[0] + self._correction
+
+    def solve(
+        self, tables: Values, constants: Values, factor: int = 1
+    ) -> tuple[np.ndarray, tuple[History, ...]]:
+        """The plain prediction on meshes finer than the coarse ones by `factor`, and each run's history."""
+        parts, histories = [], []
+        for experiment, coarse in zip(self.experiments, self.meshes, strict=True):
+            mesh = coarse if factor == 1 else experiment.finer(coarse, factor)
+            histories.append(experiment.run(mesh, experiment.values(tables, constants)))
+            parts.append(experiment.predict(mesh, histories[-1].readings))
+        return np.concatenate([*parts, *self._direct(tables)]), tuple(histories)
+
+    def linearise(
+        self, tables: Values, constants: Values, d_tables: Values, d_constants: Values
+    ) -> tuple[np.ndarray, np.ndarray]:
+        count = np.shape(next(iter({**d_tables, **d_constants}.values())))[-1]
+        parts, slopes = [], []
+        for experiment, mesh in zip(self.experiments, self.meshes, strict=True):
+            values, directions = (
+                experiment.values(tables, constants),
+                experiment.varied(d_tables, d_constants),
+            )
+            passes = [
+                experiment.linearise(mesh, values, _batch(directions, first, self._width))
+                for first in range(0, max(count, 1), self._width)
+            ]
+            parts.append(passes[0][0])
+            slopes.append(np.hstack([columns for _, columns in passes])[:, :count])
+        predicted = np.concatenate([*parts, *self._direct(tables)])
+        return predicted + self._correction, np.vstack([*slopes, *self._direct(d_tables)])
+
+    def inspect(self, tables: Values, constants: Values) -> Inspection:
+        predicted, histories = self.solve(tables, constants, self.factor)
+        checks = [
+            Check("mass balance", max(_or_infinite(history.imbalance) for history in histories), _ROUND_OFF),
+            Check("states in range", max(_or_infinite(history.excess) for history in histories), TOLERANCE),
+        ]
+        if self.error is not None:
+            stale = np.abs(predicted - self.predict(tables, constants))
+            checks.append(Check("discretisation", self._excess(self.error + stale, predicted), _FAILURE))
+        return Inspection({name: (self._visited(name, histories),) for name in self.knots}, tuple(checks))
+
+    def refine(self, tables: Values, constants: Values, laws: Laws) -> LabModel | None:
+        current = self.predict(tables, constants)
+        if not np.isfinite(current).all():
+            return None
+        values = [experiment.values(tables, constants) for experiment in self.experiments]
+        cells = [each.physics.first_cells(x) for each, x in zip(self.experiments, values, strict=True)]
+        suited = all(count <= mesh.cells <= 2 * count for count, mesh in zip(cells, self.meshes, strict=True))
+        if self.factor > 1 and suited:
+            reference = self._reference(tables, constants, self.factor)
+            change = self._excess(reference.predicted - current, current)
+            if change <= _SETTLED and reference.factor == self.factor:
+                return None
+            if change <= _FAILURE:
+                return self._corrected(reference, tables, constants)
+        moved = copy(self)
+        moved.meshes = tuple(
+            experiment.adapted_mesh(mesh, mesh.cells if suited else count, x)
+            for experiment, mesh, count, x in zip(self.experiments, self.meshes, cells, values, strict=True)
+        )
+        reference = moved._reference(tables, constants, max(self.factor if suited else 1, _FIRST_FACTOR))
+        return moved._corrected(reference, tables, constants)
+
+    def _reference(self, tables: Values, constants: Values, factor: int) -> _Reference:
+        """Refine from `factor` on, until the error is too small to bias the fit."""
+        coarse = self.solve(tables, constants)[0]
+        order = min(experiment.physics.order for experiment in self.experiments)
+        finest = min(_LAST_FACTOR, MAX_CELLS // max(mesh.cells for mesh in self.meshes))
+        factor = min(factor, finest)
+        while True:
+            predicted = self.solve(tables, constants, factor)[0]
+            error = np.abs(predicted - coarse) / (factor**order - 1)
+            if factor == finest or not self._excess(error, predicted) > 1:
+                return _Reference(factor, predicted, error)
+            factor *= 2
+
+    def _corrected(self, reference: _Reference, tables: Values, constants: Values) -> LabModel | None:
+        model = copy(self)
+        model.factor, model.error = reference.factor, reference.error
+        model._correction = reference.predicted - self.solve(tables, constants)[0]
+        if not np.isfinite(model._correction).all():
+            return None
+        model.notes = (*self._remarks, model._grid_note())
+        return model
+
+    def _excess(self, error: np.ndarray, predicted: np.ndarray) -> float:
+        """The worst series' error over what is accepted.
+
+        An error whose norm is a share of the noise moves no parameter by more than that share of its
+        standard error.
+        """
+        seen, ratios = self.observations, []
+        for series, name in enumerate(seen.series_names):
+            rows = seen.series == series
+            noise = seen.noise.get(name, _rms((predicted - seen.value)[rows]))
+            accepted = max(_BIAS * noise / np.sqrt(rows.sum()), _ACCURACY * np.ptp(seen.value[rows]), 1e-300)
+            ratios.append(_rms(error[rows]) / accepted)
+        return _or_infinite(np.max(ratios))
+
+    def _grid_note(self) -> str:
+        assert self.error is not None
+        seen = self.observations
+        sizes = ", ".join(
+            f"{mesh.cells * self.factor} cells and {mesh.steps.count * self.factor} steps"
+            for mesh in self.meshes
+        )
+        errors = ", ".join(
+            f"{error:.1g} in {name}"
+            for series, name in enumerate(seen.series_names)
+            if (error := _rms(self.error[seen.series == series]))
+        )
+        return f"Solved on {sizes}. By refinement, the grid's RMS error is about {errors or 0}."
+
+    def _direct(self, tables: Values) -> list[np.ndarray]:
+        parts = []
+        for name, argument, scale in self.direct:
+            table, knots = np.asarray(tables[name]), self.knots[name][0]
+            position = np.interp(argument, knots, np.arange(knots.size))
+            below = np.minimum(position.astype(int), knots.size - 2)
+            parts.append(
+                scale * (table[below] + ((table[below + 1] - table[below]).T * (position - below)).T)
+            )
+        return parts
+
+    def _visited(self, name: str, histories: Sequence[History]) -> np.ndarray:
+        """The arguments that the cells passed through, and those at which the closure was measured."""
+        knots = self.knots[name][0]
+        samples = [each.argument for each in self.direct if each.closure == name]
+        for experiment, history in zip(self.experiments, histories, strict=True):
+            rows = next(x.rows for x in experiment.unknown.values() if x.name == name and x.rows is not None)
+            between = np.linspace(history.lowest.min(), history.highest.max(), 200)
+            states = np.concatenate([history.lowest, history.highest, between])
+            samples.append(np.interp(states, np.linspace(0, 1, rows.size), knots[rows]))
+        return np.unique(np.concatenate(samples))
+
+
+def _batch(directions: Mapping[str, np.ndarray], first: int, width: int) -> dict[str, np.ndarray]:
+    """`width` directions from `first` on, padded with zeros so that one compiled program takes them all."""
+    batch = {key: np.zeros((*x.shape[:-1], width)) for key, x in directions.items()}
+    for key, x in directions.items():
+        batch[key][..., : x.shape[-1] - first] = x[..., first : first + width]
+    return batch
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _or_infinite(violation: np.ndarray) -> float:
+    return float(np.nan_to_num(violation, nan=np.inf))
