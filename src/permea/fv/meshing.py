@@ -10,6 +10,7 @@ from permea.errors import InputError
 from permea.fv.cell_problem import CellProblem
 from permea.fv.meshing_domain import default_cells, fitted_grid
 from permea.fv.meshing_fields import Means, means
+from permea.fv.meshing_layers import check_layers
 from permea.fv.meshing_regions import check_regions
 from permea.grids.grid import OUTSIDE, Grid
 from permea.grids.limits import check_cell_count
@@ -33,6 +34,7 @@ def mesh_problem(problem: Problem, cells: tuple[int, ...] | None = None) -> Mesh
     """The problem on a grid with so many cells along each axis; by default its data's own."""
     problem, grid, cells, notes = _choose_grid(problem, cells)
     notes += check_regions(problem, grid)
+    check_layers(problem, grid)
     sampled = sample_problem(problem, grid)
     return replace(sampled, cells=cells, notes=notes + sampled.notes)
 
@@ -44,7 +46,7 @@ def sample_problem(problem: Problem, grid: Grid) -> MeshedProblem:
     everywhere = np.arange(grid.cell_count)
     source = means(
         problem.source, partial(Patches.of_cells, grid), everywhere, grid.cell_centres, grid.cell_volumes
-    )
+    ).checked(problem.source.key)
     rates = source.preferred if has_pressure.any() else source.accurate
     notes = () if source.resolved else ("The source varies within cells, so it was integrated over each.",)
     sources = rates * grid.cell_volumes + _well_rates(problem, grid)
@@ -110,7 +112,9 @@ def _boundary_conditions(
 
 def _face_means(field: Field, grid: Grid, faces: np.ndarray, relative: bool) -> Means:
     patches_of = partial(Patches.of_faces, grid)
-    return means(field, patches_of, faces, grid.face_centres[faces], grid.face_areas[faces], relative)
+    return means(
+        field, patches_of, faces, grid.face_centres[faces], grid.face_areas[faces], relative
+    ).checked(field.key)
 
 
 def _near_corners(field: Field, grid: Grid, faces: np.ndarray) -> np.ndarray:

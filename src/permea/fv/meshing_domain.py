@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from permea.errors import InputError
+from permea.fv.meshing_layers import jumps, problem_laws
 from permea.grids.cartesian import cartesian_grid
 from permea.grids.elements import grid_from_cells
 from permea.grids.grid import Grid, Ragged
@@ -66,8 +67,7 @@ def _shown(cells: tuple[int, ...]) -> str:
 
 
 def _cell_data(problem: Problem) -> list[Cells]:
-    laws = [problem.permeability, *(region.permeability for region in problem.regions)]
-    return [law for law in laws if isinstance(law, Cells)]
+    return [law for law in problem_laws(problem) if isinstance(law, Cells)]
 
 
 def _follows_axes(shape: Shape) -> bool:
@@ -87,7 +87,7 @@ def _required_lines(problem: Problem, axis: int, spacing: float) -> np.ndarray:
             lines.append(
                 shape.centre[axis] + shape.radius * np.linspace(-1, 1, _CELLS_ACROSS_SMALL_CIRCLE + 1)
             )
-    return np.concatenate(lines)
+    return np.concatenate([*lines, jumps(problem, axis)])
 
 
 def _ticks(low: float, high: float, count: int, required: np.ndarray) -> np.ndarray:

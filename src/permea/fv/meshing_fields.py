@@ -21,7 +21,9 @@ _MAX_PIECES = 1_500_000
 _MAX_HALVINGS = 44
 _BATCH = 1 << 14
 _HEADROOM = 10  # bounds this many times wider than the samples' spread are not just pessimism
+_SHRINKAGE = 1024
 _MAX_DOUBT = 0.02
+_INTEGRAL, _SIZE, _MAGNITUDE, _ERROR = range(4)  # the columns of a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +33,20 @@ class Means:
     at_centres: np.ndarray
     accurate: np.ndarray
     resolved: bool  # whether the values at the centres represent the field to second order
-    doubt: float  # how far the total of the accurate values may be off
+    doubt: float = 0.0  # how far the total of the accurate values may be off
+    trouble: np.ndarray | None = None  # a place where a feature could not be run to ground
 
     @property
     def preferred(self) -> np.ndarray:
         return self.at_centres if self.resolved else self.accurate
+
+    def checked(self, key: str) -> "Means":
+        if self.trouble is not None:
+            raise InputError(
+                f"{key}: is too narrow or too rough near {shown(self.trouble)} to be integrated over the "
+                "cells; widen it, or state a point source as a [[well]]"
+            )
+        return self
 
 
 def means(
@@ -49,55 +60,48 @@ def means(
     """Average over the cells or faces `members`. If `relative`, only differences matter, as of a pressure."""
     if field.constant is not None:
         values = np.full(len(members), field.constant)
-        return Means(values, values, True, 0.0)
+        return Means(values, values, True)
     at_centres = field.unchecked(centres)
-    level = np.median(np.nan_to_num(at_centres)) if relative else 0.0
-    plain, accurate, magnitude, doubt = _integrate(field, patches_of(members), len(members), level)
+    level = float(np.median(np.nan_to_num(at_centres))) if relative else 0.0
+    first, last, exhausted = _integrate(field, patches_of(members), len(members), level)
+    plain, accurate = (level + sums[:, _INTEGRAL] / sums[:, _SIZE] for sums in (first, last))
+    magnitude, doubt = last[:, _MAGNITUDE].sum() + 1e-9 * abs(level) * sizes.sum(), last[:, _ERROR].sum()
     centre_error, plain_error = (abs(values - accurate) @ sizes for values in (at_centres, plain))
     # Where the field is smooth, a Gauss rule is far better than the centre, and the centre is fair.
     resolved = bool(20 * plain_error - 1e-9 * magnitude <= centre_error <= 0.1 * magnitude)
-    return Means(at_centres, accurate, resolved, doubt)
+    trouble = centres[last[:, _ERROR].argmax()] if exhausted and doubt > _MAX_DOUBT * magnitude else None
+    return Means(at_centres, accurate, resolved, min(doubt, _MAX_DOUBT * magnitude), trouble)
 
 
 def _integrate(
     field: Field, patches: Patches, count: int, level: float
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """The means by one Gauss rule and by as many as it takes; the integral of |field - level|; the doubt."""
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Each owner's sums by one Gauss rule, and by as many as it takes; whether the pieces ran out."""
     first_pieces = _FIRST_PIECES["formula" if isinstance(field.definition, Formula) else "function"]
-    sums, plain, spent, forced = np.zeros((count, 3)), None, 0, True
-    doubts, worst, place = 0.0, 0.0, patches.corners[0, 0]
-    while len(patches):
-        batches = np.array_split(np.arange(len(patches)), 1 + len(patches) // _BATCH)
-        found = np.concatenate([_sample(field, patches.take(batch), level) for batch in batches])
-        if plain is None:
-            plain = np.divide(*sum_by(patches.owners, found[:, :2], count).T)
-        errors = found[:, 3]
-        forced = forced and len(patches) < first_pieces
-        split = forced | (errors > _TOLERANCE * (sums[:, 2].sum() + found[:, 2].sum()))
+    found = _sample_in_batches(field, patches, level)
+    first, sums = sum_by(patches.owners, found, count), np.zeros((count, 4))
+    while len(patches) < first_pieces:
+        patches, found = patches.halved(patches.halvings.argmin(axis=1)), found[:0]
+    found = found if len(found) else _sample_in_batches(field, patches, level)
+    left, exhausted = _MAX_PIECES, False
+    while True:
+        errors = found[:, _ERROR]
+        split = errors > _TOLERANCE * (sums[:, _MAGNITUDE].sum() + found[:, _MAGNITUDE].sum())
         split &= patches.halvings.max(axis=1) < _MAX_HALVINGS
-        room = (_MAX_PIECES - spent) // 6  # never all that is left, so that the worst places go deepest
-        if not forced and split.sum() > room:
-            split &= errors > np.sort(errors[split])[-room - 1]
-        spent += 0 if forced else 2 * int(split.sum())
-        sums += sum_by(patches.owners[~split], found[~split, :3], count)
-        left = np.where(split, 0, errors)
-        doubts += left.sum()
-        if left.max() > worst:
-            worst, place = left.max(), patches.corners[0, left.argmax()]
+        room = left // 6  # never all that is left, so that the worst places go deepest
+        if split.sum() > room:
+            split, exhausted = split & (errors > np.sort(errors[split])[-room - 1]), True
+        sums += sum_by(patches.owners[~split], found[~split], count)
+        if not split.any():
+            return first, sums, exhausted
         patches = patches.take(split)
         patches = patches.halved(_axes_to_cut(field, patches))
-    magnitude = sums[:, 2].sum()
-    # A pressure that is constant but for round-off has no magnitude to speak of.
-    if (
-        doubts > max(_MAX_DOUBT * magnitude, 1e-12 * abs(level) * sums[:, 1].sum())
-        and spent > _MAX_PIECES / 2
-    ):
-        raise InputError(
-            f"{field.key}: is too narrow or too rough near {shown(place)} to be integrated over the cells; "
-            "widen it, or state a point source as a [[well]]"
-        )
-    assert plain is not None
-    return plain + level, sums[:, 0] / sums[:, 1] + level, magnitude, min(doubts, _MAX_DOUBT * magnitude)
+        found, left = _sample_in_batches(field, patches, level), left - len(patches)
+
+
+def _sample_in_batches(field: Field, patches: Patches, level: float) -> np.ndarray:
+    batches = np.array_split(np.arange(len(patches)), 1 + len(patches) // _BATCH)
+    return np.concatenate([_sample(field, patches.take(batch), level) for batch in batches])
 
 
 def _sample(field: Field, patches: Patches, level: float) -> np.ndarray:
@@ -110,11 +114,22 @@ def _sample(field: Field, patches: Patches, level: float) -> np.ndarray:
     middle = np.where(np.isfinite(middle), middle, values[0])
     errors = abs(integrals - middle * sizes)
     if isinstance(field.definition, Formula):
-        widths = _widths(field, patches.corners)
-        # An unbounded formula may still be integrable: follow it down, and let the samples judge.
-        widths = np.where(np.isfinite(widths), widths, 1e3 * abs(values).max(axis=0))
-        errors += np.maximum(widths - _HEADROOM * np.ptp(values, axis=0), 0) * sizes / 2
+        errors += _unseen_heights(field, patches.corners, points, values) * sizes / 2
     return np.stack([integrals, sizes, (abs(values) * weights).sum(axis=0), errors], axis=1)
+
+
+def _unseen_heights(field: Field, corners: np.ndarray, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How far the formula's bounds on each patch exceed what its samples explain."""
+    widths = _widths(field, corners)
+    # An unbounded formula may still be integrable: follow it down, and let the samples judge.
+    widths = np.where(np.isfinite(widths), widths, 1e3 * abs(values).max(axis=0))
+    heights = np.maximum(widths - _HEADROOM * np.ptp(values, axis=0), 0)
+    # Terms that cancel widen the bounds in proportion to the patch, so also on small copies of it.
+    wide = np.flatnonzero(heights)
+    offsets = (corners[:, wide] - corners[0, wide]) / _SHRINKAGE
+    small = np.minimum(*(_widths(field, points[sample, wide] + offsets) for sample in (0, -1)))
+    heights[wide[(_HEADROOM * small < widths[wide]) & (widths[wide] < _HEADROOM * _SHRINKAGE * small)]] = 0
+    return heights
 
 
 def _widths(field: Field, corners: np.ndarray) -> np.ndarray:

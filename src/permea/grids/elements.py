@@ -59,7 +59,7 @@ def number_rows(table: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def split_edges(rings: Ragged, edges: np.ndarray, nodes: np.ndarray, shares: np.ndarray) -> Ragged:
-    """Put each of `nodes` into every ring that has its edge, `shares` of the way from the edge's first end."""
+    """Put each of `nodes` into every ring that has its edge, `shares` of the way from its first end."""
     if not len(nodes):
         return rings
     base = np.int64(max(rings.values.max(), edges.max())) + 1

@@ -94,7 +94,7 @@ def _blocks(contents: Contents) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _tops(contents: Contents, dz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The depth of the top layer, and the gap above each block. A block starts no higher than the last ends."""
+    """The depth of the top layer, and the gap above each block. Blocks that overlap are stacked."""
     tops = contents.arrays.get("TOPS", np.zeros(dz.shape))
     contents.require("TOPS", ~np.isnan(tops[..., :1]), "has no value")
     raised = np.fmax.accumulate(tops - (dz.cumsum(axis=2) - dz), axis=2)
