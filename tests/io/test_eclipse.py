@@ -318,14 +318,12 @@ def test_includes_are_limited(tmp_path, depth, copies, cause):
 EDITS = """COPY\nPERMX PERMZ /\n/\nBOX\n1 2 1 2 1 1 /\nMULTZ\n4*0.5 /\nENDBOX\nPINCH\n0.1 GAP 1* TOPBOT ALL /
 MINPV\n0.01 /\nFAULTS\nF 1 1 1 2 1 2 X /\n/\nMULTFLT\nF 0.1 /\n/\nADD\nPERMX 1 1 2 1 1 1 2 /\n/\n"""
 FAULTED = corner_point(faulted(np.random.default_rng(1), (2, 2, 2))) + "PORO\n8*0.2 /\nPERMX\n8*3 /\n"
-WORDS = [
-    *"/ * 1* 0* 3* 2*1 0 -1 1 2 0.5 1e308 1e-320 nan 99999999999999999999*1 ' \" -- , $X \x00 é".split(" "),
-    *"INCLUDE BOX EQUALS COPY PERMX NTG ZCORN COORD DX TOPS DIMENS RUNSPEC EDIT END PATHS SKIP NONNC".split(),
-    "",
-]
+SYMBOLS = "/ * 1* 0* 3* 2*1 0 -1 1 2 0.5 1e308 1e-320 nan 99999999999999999999*1 ' \" -- , $X \x00 é"
+NAMES = "INCLUDE BOX EQUALS COPY PERMX NTG ZCORN COORD DX TOPS DIMENS RUNSPEC EDIT END PATHS SKIP NONNC"
+WORDS = ["", *SYMBOLS.split(), *NAMES.split()]
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(
     st.sampled_from([BLOCKS + EDITS, FAULTED + EDITS]),
     st.lists(

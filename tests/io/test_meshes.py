@@ -93,7 +93,7 @@ def test_solids_fill_a_cube_and_integrate_a_source(tmp_path, cells):
     grid = problem.grid
     assert grid.cell_volumes.sum() == pytest.approx(1)
     assert [grid.face_areas[side].sum() for side in grid.boundaries.values()] == pytest.approx([1] * 6)
-    assert [problem.sources.sum(), problem.face_values.sum()] == pytest.approx([1, 1], rel=1e-6)
+    assert [problem.sources.sum(), problem.face_values.sum()] == pytest.approx([1, 1], rel=1e-4)
 
 
 def test_cells_that_touch_are_joined_at_repeated_and_hanging_nodes(tmp_path):

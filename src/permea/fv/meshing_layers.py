@@ -97,7 +97,7 @@ def _check_peaks(field: Field, grid: Grid, low: np.ndarray, high: np.ndarray, in
     if errors @ grid.cell_volumes > _MAX_MISSED_SHARE * variation:
         raise InputError(
             f"{field.key}: has a channel or a barrier near {shown(grid.cell_centres[errors.argmax()])} that "
-            "is too narrow for the cells. State it as a [[region]], which the grid follows, or use finer cells"
+            "is too narrow for the cells. State it as a [[region]], which the grid follows, or refine"
         )
 
 

@@ -64,6 +64,10 @@ def _read_with_meshio(path: Path) -> "meshio.Mesh":
             return meshio.read(path)
         except (Exception, SystemExit) as error:
             cause = said.getvalue() if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    if "'gmsh:physical' has" in cause:
+        raise InputError(
+            "has elements outside all physical groups; in Gmsh, save it without 'Save all elements'"
+        )
     raise InputError(f"is damaged, or in no format that meshio reads ({' '.join(cause.split())[:300]})")
 
 
