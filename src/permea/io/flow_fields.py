@@ -1,0 +1,13 @@
+"""The maps of a flow study, for ParaView."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from permea.io.vtu import write_vtu
+from permea.kernels.flow.maps import cell_data, drawn_grid
+
+
+def write_flow_fields(folder: Path, extras: Mapping[str, np.ndarray]) -> None:
+    write_vtu(folder / "fields.vtu", drawn_grid(extras), cell_data(extras))
