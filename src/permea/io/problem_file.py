@@ -82,36 +82,43 @@ def read_problem(document: Document) -> Problem:
 
 
 def read_family(document: Document) -> ProblemFamily:
-    """A problem whose permeability, source, wells' rates and boundary values may read its parameters."""
+    """A problem whose permeability, source and boundary values may read its parameters."""
     ranges = parameter_ranges(document)
-    tables = validate(_ProblemTable, with_values_filled_in(document))
     with document.blamed():
         try:
-            template = _problem(tables, document, ranges)
+            template = read_template(document, ranges)[0]
         except InputError as error:
-            for name in ranges:
-                if f"unknown name {name!r}" in str(error):
-                    raise InputError(
-                        f"{str(error).partition(': unknown name')[0]}: {name} has a range, but members of "
-                        "a family share their shapes and wells' positions; permea sweep can vary those"
-                    ) from None
+            key, _, cause = str(error).partition(": unknown name ")
+            if name := next((name for name in ranges if cause.startswith(repr(name))), None):
+                raise InputError(
+                    f"{key}: {name} has a range, but the members of a family share their shapes; "
+                    "permea sweep can vary those"
+                ) from None
             raise
-        if template.permeability is None or isinstance(template.domain, Meshed):
-            raise InputError("domain: a family needs a box or a polygon; permea sweep takes meshes and grids")
-        keys = [f"well.{i}.rate" for i in range(len(tables.well))]
-        rates = tuple(
-            Field(key, parse(well.rate, key, ranges)) for key, well in zip(keys, tables.well, strict=True)
-        )
-        family = ProblemFamily(template, rates, tuple(ranges), np.array(list(ranges.values())))
-        formulas = [field.definition for field in family.fields if isinstance(field.definition, Formula)]
-        for name in ranges:
-            if not any(name in formula.names for formula in formulas):
-                raise InputError(f"parameters.{name}: no formula reads this parameter")
-        return family
+        if template.wells or isinstance(template.domain, Meshed):
+            raise InputError("parameters: a family takes no wells, meshes or grids; permea sweep does")
+        read: set[str] = set()
+        for field in template.fields:
+            if not isinstance(field.definition, Formula):
+                raise InputError(f"{field.key}: a family is saved with its formulas, so it takes no function")
+            read |= field.definition.names
+        for name in ranges.keys() - read:
+            raise InputError(f"parameters.{name}: no formula reads this parameter")
+        return ProblemFamily(template, tuple(ranges), np.array(list(ranges.values())))
+
+
+def read_template(document: Document, names: Collection[str]) -> tuple[Problem, tuple[Field, ...]]:
+    """A problem whose fields may read `names`, with its wells idle; and their rates, which may too."""
+    tables = validate(_ProblemTable, with_values_filled_in(document))
+    keys = {f"well.{i}.rate": well for i, well in enumerate(tables.well)}
+    with document.blamed():
+        rates = tuple(Field(key, parse(well.rate, key, names)) for key, well in keys.items())
+    idle = tuple(well.model_copy(update={"rate": 0}) for well in tables.well)
+    return _problem(tables.model_copy(update={"well": idle}), document, names), rates
 
 
 def _problem(tables: _ProblemTable, document: Document, names: Collection[str]) -> Problem:
-    """With parameters' `names`, the fields await their values, and the wells' rates are left at zero."""
+    """Its fields may read `names`."""
     with document.blamed():
         domain = _domain(tables.domain, document.folder)
         dimension = len(domain.bounds)
@@ -134,7 +141,7 @@ def _problem(tables: _ProblemTable, document: Document, names: Collection[str]) 
             permeability,
             regions,
             Field.of(tables.source.rate if tables.source else 0, "source.rate", dimension, names),
-            tuple(_well(table, f"well.{i}", domain, names) for i, table in enumerate(tables.well)),
+            tuple(_well(table, f"well.{i}", domain) for i, table in enumerate(tables.well)),
             tuple(
                 _boundary(table, f"boundary.{i}", domain, names) for i, table in enumerate(tables.boundary)
             ),
@@ -288,12 +295,12 @@ def _shape(table: _RegionTable, key: str, domain: Domain) -> Shape:
     return _box(table.box, f"{key}.box", dimension) if kind == "box" else _polygon(table.polygon, None, key)
 
 
-def _well(table: _WellTable, key: str, domain: Domain, names: Collection[str]) -> Well:
+def _well(table: _WellTable, key: str, domain: Domain) -> Well:
     dimension = len(domain.bounds)
     position = _numbers(table.at, f"{key}.at", f"a point of {dimension} coordinates", dimension)
     if not isinstance(domain, Meshed) and not domain.contains(position):
         raise InputError(f"{key}.at: {shown(position)} is outside the domain")
-    return Well(key, position, 0.0 if names else constant(table.rate, f"{key}.rate"))
+    return Well(key, position, constant(table.rate, f"{key}.rate"))
 
 
 def _boundary(table: _BoundaryTable, key: str, domain: Domain, names: Collection[str]) -> Boundary:

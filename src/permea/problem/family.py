@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from permea.problem.fields import Field
 from permea.problem.permeability import Permeability, Principal, Tensor
 from permea.problem.problem import Problem
 
@@ -16,13 +15,12 @@ class ProblemFamily:
     """A member is given by one value for each of `names`, in that order."""
 
     template: Problem  # its fields cannot be evaluated until the parameters have values
-    well_rates: tuple[Field, ...]
     names: tuple[str, ...]
     ranges: np.ndarray  # (parameters, 2)
 
     def member(self, values: np.ndarray) -> Problem:
+        """Given rows of values, its fields take points (..., members, dimension)."""
         given, problem = self.named(values), self.template
-        rates = [float(rate.given(given)(np.zeros(problem.dimension))) for rate in self.well_rates]
         return replace(
             problem,
             permeability=problem.permeability and law_given(problem.permeability, given),
@@ -31,7 +29,6 @@ class ProblemFamily:
                 for region in problem.regions
             ),
             source=problem.source.given(given),
-            wells=tuple(replace(well, rate=rate) for well, rate in zip(problem.wells, rates, strict=True)),
             boundaries=tuple(replace(entry, value=entry.value.given(given)) for entry in problem.boundaries),
         )
 
@@ -42,21 +39,6 @@ class ProblemFamily:
     def shown(self, values: np.ndarray) -> str:
         """A member as it appears in messages."""
         return ", ".join(f"{name} = {value:.6g}" for name, value in self.named(values).items())
-
-    @property
-    def laws(self) -> list[Permeability]:
-        """K in each zone, numbered as by `Problem.zone_at`."""
-        assert self.template.permeability is not None
-        return [self.template.permeability, *(region.permeability for region in self.template.regions)]
-
-    @property
-    def fields(self) -> list[Field]:
-        return [
-            *(field for law in self.laws for field in law.fields),
-            self.template.source,
-            *self.well_rates,
-            *(entry.value for entry in self.template.boundaries),
-        ]
 
 
 def law_given(law: Permeability, values: Mapping[str, Any]) -> Permeability:

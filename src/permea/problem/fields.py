@@ -9,7 +9,7 @@ import numpy as np
 
 from permea import intervals
 from permea.errors import InputError
-from permea.expressions import Formula, Number, array_algebra, parse
+from permea.expressions import Call, Formula, Name, Node, Number, array_algebra, parse
 from permea.precision import float64, in_batches
 
 AXES = ("x", "y", "z")
@@ -25,7 +25,7 @@ def shown(point: np.ndarray) -> str:
 class Field:
     key: str  # where it stands in the user's input
     definition: Formula | Callable[..., Any]
-    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)  # values of its other names
+    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)  # arrays, for its other names
 
     @classmethod
     def of(cls, source: Any, key: str, dimension: int, names: Collection[str] = ()) -> Self:
@@ -33,11 +33,14 @@ class Field:
         return cls(key, source if callable(source) else parse(source, key, (*AXES[:dimension], *names)))
 
     def given(self, values: Mapping[str, Any]) -> Self:
-        """With values for the formula's parameters: numbers, or arrays shaped as its values will be."""
+        """With values for the formula's parameters: numbers, or arrays that broadcast with its values."""
         if not isinstance(self.definition, Formula):
             return self
-        bound = replace(self, parameters={name: values[name] for name in self.definition.names - set(AXES)})
-        if self.definition.names & set(AXES) or any(map(np.ndim, bound.parameters.values())):
+        read = {name: values[name] for name in self.definition.names - set(AXES)}
+        if any(map(np.ndim, read.values())):
+            return replace(self, parameters=read)
+        bound = replace(self, definition=Formula(self.definition.text, _filled(self.definition.tree, read)))
+        if self.definition.names & set(AXES):
             return bound
         return replace(self, definition=Formula(self.definition.text, Number(float(bound(np.zeros(1))))))
 
@@ -89,3 +92,9 @@ class Field:
         function = self.definition
         assert not isinstance(function, Formula)
         return jax.jit(jax.vmap(lambda point: function(*point)))
+
+
+def _filled(node: Node, values: Mapping[str, float]) -> Node:
+    if isinstance(node, Call):
+        return Call(node.operator, tuple(_filled(argument, values) for argument in node.arguments))
+    return Number(float(values[node.name])) if isinstance(node, Name) and node.name in values else node
