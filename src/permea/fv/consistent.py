@@ -1,7 +1,8 @@
 """The linear solution that the default method starts from, on grids that are not K-orthogonal.
 
-Under strong anisotropy MFD locks on triangles and tetrahedra, where MPFA is symmetric and does not. On
-parallelograms the two nearly agree. On other cells either can oscillate, so both are solved and compared.
+On parallelograms MFD and MPFA nearly agree. On other cells either can oscillate, so both are solved, and the
+smoother counts for more. On triangles and tetrahedra strong anisotropy locks MFD, which can leave it smooth
+but wrong, so there MPFA is taken unless it is plainly unstable.
 """
 
 import numpy as np
@@ -16,6 +17,8 @@ from permea.grids.grid import OUTSIDE, sum_by
 
 _NEARLY_ALL = 0.95  # of the cells
 _LOPSIDED = 5e-3  # see _parallelepipeds
+_MOSTLY_SIMPLICES = 0.5
+_UNSTABLE = 20  # times MFD's roughness
 _PREFERENCE = 4  # a solution's weight falls with this power of its roughness
 
 
@@ -24,17 +27,17 @@ def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tup
     grid = problem.grid
     if grid.axes or not is_affordable(grid) or _parallelepipeds(halves).mean() >= _NEARLY_ALL:
         return "mfd", solver.solve(mfd(problem, halves))
-    multipoint = solver.solve(mpfa(problem, halves))
-    simplices = np.mean(halves.by_cell.lengths == grid.dimension + 1)
-    if multipoint.converged and simplices >= _NEARLY_ALL:
-        return "mpfa", multipoint
-    mimetic = solver.solve(mfd(problem, halves))
+    mimetic, multipoint = (solver.solve(scheme(problem, halves)) for scheme in (mfd, mpfa))
     if not multipoint.converged:
         return "mfd", mimetic
     if not mimetic.converged:
         return "mpfa", multipoint
     roughness = [_roughness(problem, halves, flow.pressure) for flow in (mimetic, multipoint)]
-    odds = (1 - simplices) * (roughness[1] / roughness[0]) ** _PREFERENCE if roughness[0] else 1.0
+    ratio = roughness[1] / roughness[0] if roughness[0] else 1.0
+    simplices = np.mean(halves.by_cell.lengths == grid.dimension + 1)
+    if simplices >= _MOSTLY_SIMPLICES and ratio <= _UNSTABLE:
+        return "mpfa", multipoint
+    odds = ratio**_PREFERENCE
     pressure = (odds * mimetic.pressure + multipoint.pressure) / (odds + 1)
     flux = (odds * mimetic.flux + multipoint.flux) / (odds + 1)
     return "mfd+mpfa", Flow(pressure, flux, converged=True)

@@ -25,7 +25,7 @@ from permea.grids.grid import Grid
 from permea.progress import Progress
 
 _ROUND_OFF = 1e-13  # relative to the pressure's variation
-_MAX_STEPS = 100
+_MAX_STEPS = 40
 _RELAXATIONS = 30
 _LEAK = 1e-10
 
@@ -84,13 +84,16 @@ class _LimitedFluxes:
         least, most = bounds.lower - below, bounds.upper + above
         return cls(two_point, bounds, corrections, stiffness, draining, filling, least, most)
 
+    def kept(self, state: np.ndarray) -> np.ndarray:
+        """What is left of each correction."""
+        beyond = state - np.clip(state, self.bounds.lower, self.bounds.upper)
+        return self.corrections + self.draining @ np.minimum(beyond, 0) + self.filling @ np.maximum(beyond, 0)
+
     def relax(self, state: np.ndarray) -> np.ndarray:
         """Let each cell balance against its neighbours, a few times. Slow alone, but it always converges."""
         for _ in range(_RELAXATIONS):
-            pressure = np.clip(state, self.bounds.lower, self.bounds.upper)
-            flux = self.two_point.flux(pressure) + self.corrections
-            flux += self.draining @ np.minimum(state - pressure, 0) + self.filling @ np.maximum(
-                state - pressure, 0
+            flux = self.two_point.flux(np.clip(state, self.bounds.lower, self.bounds.upper)) + self.kept(
+                state
             )
             surplus = self.two_point.supply - self.two_point.divergence @ flux
             state = np.clip(state + surplus / self.stiffness, self.least, self.most)
@@ -114,15 +117,32 @@ def limit(
     if not excess.any() or not consistent.converged:
         return consistent
     fluxes = _LimitedFluxes.of(consistent, two_point, bounds, solver.grid)
-    state = np.clip(consistent.pressure, bounds.lower, bounds.upper)
-    slack = _ROUND_OFF * abs(state).max()
+    state, flow = _settle(fluxes, np.clip(consistent.pressure, bounds.lower, bounds.upper), solver, progress)
+    limited = (state < bounds.lower) | (state > bounds.upper)
+    if flow is None:
+        flow, stripped = _strip(fluxes.kept(state), two_point, bounds, solver)
+        limited |= stripped
+    note = (
+        f"Fluxes were limited at {np.count_nonzero(limited)} cells, where the linear scheme broke the "
+        f"maximum principle by up to {excess.max():.2g}."
+    )
+    return replace(flow, notes=(note,))
+
+
+def _settle(
+    fluxes: _LimitedFluxes, state: np.ndarray, solver: Solver, progress: Progress
+) -> tuple[np.ndarray, Flow | None]:
+    """The cells' states by Newton's method, and their flow unless it fails."""
+    bounds, slack = fluxes.bounds, _ROUND_OFF * abs(state).max()
     for step in range(_MAX_STEPS):
         state = fluxes.relax(state)
         low, high = state < bounds.lower, state > bounds.upper
         operator, origin = fluxes.piece(low, high)
         # Cells that pass their corrections round a loop make a piece singular; a slight leak does not.
-        leaky = replace(operator, matrix=operator.matrix + two_point.matrix @ diagonal(_LEAK * (low | high)))
-        flow = solver.refine(operator, solver.inverse(leaky))
+        leak = fluxes.two_point.matrix @ diagonal(_LEAK * (low | high))
+        flow = solver.refine(operator, solver.inverse(replace(operator, matrix=operator.matrix + leak)))
+        if not flow.converged:
+            break
         # Newton's step holds only on this piece, so each cell stops at the piece's edge.
         state = np.clip(
             origin + flow.pressure,
@@ -132,11 +152,25 @@ def limit(
         stopped = np.count_nonzero(abs(origin + flow.pressure - state) > slack)
         progress(f"Limiting fluxes: {stopped} cells to settle", 0.6 + 0.4 * step / _MAX_STEPS)
         if not stopped:
-            break
+            return state, replace(flow, pressure=np.where(low | high, origin, flow.pressure))
         state = np.clip(state, fluxes.least, fluxes.most)
-    note = (
-        f"Fluxes were limited at {np.count_nonzero(low | high)} cells, where the linear scheme broke the "
-        f"maximum principle by up to {excess.max():.2g}."
-    )
-    pressure = np.where(low | high, origin, flow.pressure)
-    return Flow(pressure, flow.flux, flow.converged and not stopped, (*consistent.notes, note))
+    return state, None
+
+
+def _strip(
+    corrections: np.ndarray, two_point: FluxOperator, bounds: Bounds, solver: Solver
+) -> tuple[Flow, np.ndarray]:
+    """Drop the corrections that push cells out of bounds until none is; also returns those cells.
+
+    This limits more than is needed, but it always ends: at worst with two-point fluxes.
+    """
+    inverse, cells = solver.inverse(two_point), solver.grid.face_cells
+    stripped = np.zeros(solver.grid.cell_count, dtype=bool)
+    while True:
+        flow = solver.refine(replace(two_point, bias=two_point.bias + corrections), inverse)
+        sides = np.sign(bounds.excess(flow.pressure))
+        first, second = np.append(sides, 0)[cells.T]  # OUTSIDE picks the appended zero
+        harmful = (first * corrections < 0) | (second * corrections > 0)
+        if not harmful.any():
+            return flow, stripped
+        corrections, stripped = corrections * ~harmful, stripped | (sides != 0)

@@ -19,7 +19,7 @@ _GREATEST_GAIN = 1e-10  # asked of one iterative solve
 # The most cells that are factorised, by dimension. Multigrid is at its best on TPFA; on other systems strong
 # oblique anisotropy slows it, so they are factorised for as long as that is affordable.
 _DIRECT_TPFA = {2: 20_000, 3: 4_000}
-_DIRECT_OTHER = {2: 1_100_000, 3: 5_000}
+_DIRECT_OTHER = {2: 1_100_000, 3: 10_000}
 _DIRECT_LAST_RESORT = {2: 2_000_000, 3: 60_000}
 
 

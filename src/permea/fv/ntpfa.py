@@ -21,6 +21,7 @@ from permea.fv.halves import Halves
 from permea.fv.inverses import Inverse
 from permea.fv.limiter import Bounds
 from permea.fv.linear import Solver
+from permea.fv.mfd import mfd
 from permea.fv.tpfa import has_outflow, probes, tpfa
 from permea.grids.grid import OUTSIDE, sum_by
 from permea.progress import Progress
@@ -29,7 +30,7 @@ _TOLERANCE = 1e-9  # of a fixed-point step, relative to the pressure's variation
 _MAX_CYCLES = 80
 _CYCLE_STEPS = 25  # accelerated steps on one factorisation
 _DEPTH = 10  # of the floor where there is no lower bound, in ranges of the pressure
-_RUNAWAY = 1e12  # times the two-point pressure
+_RUNAWAY = 1e12  # times the starting pressure
 _NEGLIGIBLE = 1e-10  # a height above the floor, relative to the greatest
 
 
@@ -73,7 +74,7 @@ class _OneSided:
         rest = -sum_by(self.halves.faces, self.halves.signs * weights * remainders, grid.face_count)
         rest[inner[remainders[inner] * remainders[far] > 0]] = 0  # these cancel, but for round-off
         # What is left drains a cell in proportion to its height, so it cannot take it below the floor.
-        donors = heights[grid.face_cells] + (_NEGLIGIBLE * heights.max() or 1.0)
+        donors = np.maximum(heights[grid.face_cells], _NEGLIGIBLE * heights.max() or 1.0)
         outer, given = grid.face_cells[:, 1] == OUTSIDE, has_outflow(self.problem)
         first += np.maximum(rest, 0) / donors[:, 0]
         second -= np.minimum(rest, 0) / donors[:, 1]
@@ -95,13 +96,13 @@ class _OneSided:
 
 
 def ntpfa(problem: CellProblem, halves: Halves, bounds: Bounds, solver: Solver, progress: Progress) -> Flow:
-    two_point = tpfa(problem, halves)
-    flow = solver.solve(two_point)
+    # On poor meshes the equations have spurious solutions, which a start from TPFA can lead to.
+    flow = solver.solve(mfd(problem, halves))
     pressure = flow.pressure
     if not flow.flux.any():
         return flow
     floor = np.where(np.isfinite(bounds.lower), bounds.lower, -_DEPTH * abs(pressure).max())
-    sides = _OneSided.of(problem, halves, two_point, floor)
+    sides = _OneSided.of(problem, halves, tpfa(problem, halves), floor)
     caveat = f"{sides.simplified} one-sided fluxes beside changes in K are two-point, and so inconsistent."
     notes = (caveat,) if sides.simplified else ()
     runaway = _RUNAWAY * abs(pressure).max()
