@@ -52,6 +52,8 @@ class Verification(Result):
     def _largest_step(self) -> str:
         if self.max_dt is None:
             return "max_dt: no limit"
+        if self.max_dt_timed_out:
+            return f"max_dt: at least {self.max_dt:g} (the search for it ran out of time)"
         return (
             f"max_dt: {self.max_dt:g}"
             if self.max_dt
@@ -77,9 +79,11 @@ def verify(study: Source, *, overrides: Overrides = None, time_limit: float = 60
     with document.blamed():
         invariants = Prover(setting, 0.4 * time_limit).invariants()
     failed = [invariant for invariant in invariants if invariant.status != "proved"]
-    max_dt = Prover(setting, 0.4 * time_limit).max_dt(holds_now=not failed)
+    prover = Prover(setting, 0.4 * time_limit)
+    max_dt, timed_out = prover.max_dt(holds_now=not failed), prover.session.seconds_left <= 0
     verdicts = [invariant.as_json() for invariant in advised(invariants, setting, max_dt, 0.2 * time_limit)]
     findings = {"converged": not failed, "invariants": verdicts, "dt": kernel.dt, "max_dt": max_dt}
+    findings["max_dt_timed_out"] = timed_out
     result = Verification(summarise("verify", document, None, **findings, seconds=time.monotonic() - start))
     if failed:
         raise NotConverged("; ".join(f"{invariant.name}: {invariant.status}" for invariant in failed), result)

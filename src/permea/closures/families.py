@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from permea.kernels.model import Closure, Constant, Family
 
 FAMILY_NAMES = (
     *("constant", "proportional", "linear", "corey", "brooks_corey", "van_genuchten_mualem", "let"),
-    *("langmuir", "monod", "freundlich", "hill", "q10", "arrhenius", "exponential", "van_genuchten"),
+    *("langmuir", "monod", "freundlich", "hill", "q10", "arrhenius", "exponential"),
+    *("van_genuchten", "brooks_corey_retention", "mualem_conductivity"),
 )
 POSITIVE = (0.0, math.inf)
 
@@ -34,13 +35,14 @@ class Scale:
 
 
 def built_in(closure: Closure, scale: Scale) -> Iterator[Template]:
-    """Those of the closure's built-in families that make sense on its domain, the likelier of equals first."""
+    """The closure's built-in families that make sense on its domain, the likelier of equals first."""
     wanted = FAMILY_NAMES if closure.families is None else closure.families
     if len(closure.arguments) == 1:
         templates = [
             *_plain(scale),
             *_saturation(closure, scale),
             *_sorption(closure, scale),
+            *_suction(closure, scale),
             *_thermal(closure, scale),
         ]
     else:
@@ -60,6 +62,11 @@ def _template(name: str, formula: str, *parameters: Constant) -> Template:
     return Template(Family(name, formula, parameters))
 
 
+def _named(closure: Closure) -> bool:
+    """Whether the study picked its families, so that none is left out for being unlikely."""
+    return bool(closure.pinned) or not set(FAMILY_NAMES) <= set(closure.families or FAMILY_NAMES)
+
+
 def _reach(ends: tuple[float, float]) -> float:
     return max(map(abs, ends)) or 1.0
 
@@ -76,8 +83,9 @@ def _plain(scale: Scale) -> Iterator[Template]:
 
 
 def _saturation(closure: Closure, scale: Scale) -> Iterator[Template]:
-    """Laws of the scaled argument, each also with its end point held at the top of the declared range."""
-    if not all(map(math.isfinite, closure.domain[0])):
+    """Laws of the scaled argument, unless the data take up only a sliver of a wide domain."""
+    (first, last), (low, high) = closure.domain[0], scale.argument[0]
+    if math.isinf(last - first) or (last - first > max(1.0, 8 * (high - low)) and not _named(closure)):
         return
     wet, dry = ("Se", "(1 - Se)") if scale.rising else ("(1 - Se)", "Se")
     end = Constant("k", scale.value)
@@ -95,11 +103,9 @@ def _saturation(closure: Closure, scale: Scale) -> Iterator[Template]:
             (end, _exponent("L"), Constant("E", 2.0, (1e-3, 1e3)), _exponent("T", 1.5)),
         ),
     ]
-    foreign = 0.0 if 0 <= closure.domain[0][0] < closure.domain[0][1] <= 1 else 1.0  # not a saturation
+    foreign = 0.0 if 0 <= first < last <= 1 else 1.0  # not a saturation
     for family in families:
-        if 0 < closure.range[1] < math.inf:
-            yield Template(family, {"k": closure.range[1]}, foreign)
-        yield Template(family, complexity=foreign)
+        yield from _with_end_point(family, closure, foreign)
 
 
 def _sorption(closure: Closure, scale: Scale) -> Iterator[Template]:
@@ -107,19 +113,40 @@ def _sorption(closure: Closure, scale: Scale) -> Iterator[Template]:
         return
     size, value = _reach(scale.argument[0]), scale.value
     half, affinity = Constant("K", size / 3, POSITIVE), Constant("K", 3 / size, POSITIVE)
-    yield _template("langmuir", "q_max*K*x_/(1 + K*x_)", Constant("q_max", value), affinity)
-    yield _template("monod", "mu_max*x_/(K + x_)", Constant("mu_max", value), half)
+    twins = [  # one curve in two spellings; the name of a growth rate picks Monod's
+        _template("langmuir", "q_max*K*x_/(1 + K*x_)", Constant("q_max", value), affinity),
+        _template("monod", "mu_max*x_/(K + x_)", Constant("mu_max", value), half),
+    ]
+    yield from reversed(twins) if closure.name.lower().startswith(("mu", "growth", "uptake")) else twins
     yield _template("freundlich", "K*x_^n", Constant("K", value / size), _exponent("n", 0.8))
-    hill = _template("hill", "top*x_^n/(K^n + x_^n)", Constant("top", value), half, _exponent("n"))
-    yield hill
-    if not scale.rising:
-        yield _template("hill", "top*K^n/(K^n + x_^n)", *hill.family.parameters)
-        yield _template(
-            "van_genuchten",
-            "theta_r + (theta_s - theta_r)*(1 + (alpha*x_)^n)^(1/n - 1)",
-            *(Constant("theta_r", value), Constant("theta_s", value)),
-            *(Constant("alpha", 3 / size, POSITIVE), Constant("n", 2.0, (1.001, 50.0))),
-        )
+    hill = "top*(x_/K)^n/(1 + (x_/K)^n)" if scale.rising else "top/(1 + (x_/K)^n)"
+    yield _template("hill", hill, Constant("top", value), half, _exponent("n"))
+
+
+def _suction(closure: Closure, scale: Scale) -> Iterator[Template]:
+    """Water content and conductivity, which fall as suction grows."""
+    if closure.domain[0][0] < 0 or scale.rising or scale.value < 0:
+        return
+    size, top = _reach(scale.argument[0]), scale.value
+    contents = Constant("theta_r", top / 4, POSITIVE), Constant("theta_s", top)
+    pores = Constant("alpha", 3 / size, POSITIVE), Constant("n", 2.0, (1.001, 50.0))
+    yield _template(
+        "van_genuchten", "theta_r + (theta_s - theta_r)*(1 + (alpha*x_)^n)^(1/n - 1)", *contents, *pores
+    )
+    yield _template(
+        "brooks_corey_retention",
+        "theta_r + (theta_s - theta_r)*max(alpha*x_, 1)^(-lam)",
+        *(*contents, replace(pores[0], guess=6 / size), _exponent("lam", 1.0)),
+    )
+    formula = "k*(1 + (alpha*x_)^n)^((1/n - 1)/2)*(1 - (1 - 1/(1 + (alpha*x_)^n))^(1 - 1/n))^2"
+    yield from _with_end_point(Family("mualem_conductivity", formula, (Constant("k", top), *pores)), closure)
+
+
+def _with_end_point(family: Family, closure: Closure, complexity: float = 0.0) -> Iterator[Template]:
+    """A family with `k` held at the top of the declared range, and with `k` fitted."""
+    if 0 < closure.range[1] < math.inf:
+        yield Template(family, {"k": closure.range[1]}, complexity)
+    yield Template(family, complexity=complexity)
 
 
 def _thermal(closure: Closure, scale: Scale) -> Iterator[Template]:
@@ -127,9 +154,9 @@ def _thermal(closure: Closure, scale: Scale) -> Iterator[Template]:
     (low, high), rate = scale.argument[0], Constant("k_ref", scale.value)
     span = (high - low) or _reach((low, high))
     middle = Constant("T_ref", round((low + high) / 2, 1 - math.floor(math.log10(span))))
-    held, named = {"T_ref": middle.guess}, closure.families not in (None, FAMILY_NAMES)
+    held = {"T_ref": middle.guess}
     kelvin = "" if low > 100 else " + 273.15"
-    if named or (span >= 3 and low > -100 and high < 3000):
+    if _named(closure) or (span >= 3 and low > -100 and high < 3000):
         yield Template(
             Family("q10", "k_ref*Q10^((x_ - T_ref)/10)", (rate, Constant("Q10", 2.0, POSITIVE), middle)), held
         )

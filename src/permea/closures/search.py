@@ -69,7 +69,7 @@ _AWAY_FROM_ZERO = {  # of the argument itself, where it is positive
 }
 _MOST_PARAMETERS = 5
 _PER_SIZE = 12  # forms kept for each number of parameters
-_BASE_COMPLEXITY, _PER_FACTOR = 2.0, 1.5  # what picking one of so many forms costs in deviance
+_BASE_COMPLEXITY, _PER_FACTOR = 3.0, 4.0  # what picking one of so many forms costs in deviance
 
 
 @dataclass(frozen=True, eq=False)

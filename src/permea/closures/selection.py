@@ -22,6 +22,7 @@ from permea.progress import Progress
 _LEVEL = 0.999  # of the test that a formula fits as well as the free-form law
 _ALIKE = 6.0  # fits whose deviances differ by less cannot be told apart
 _REFITS = {True: (100, 6), False: (3, 2)}  # of families and of expressions, by whether the kernel is cheap
+_AMPLE = 50  # with fewer data, a search finds chance fits that beat any sound family
 _HOPELESS = 40.0  # how far behind the best a formula's promise may be, for a costly kernel to refit it
 
 
@@ -108,7 +109,7 @@ class Selection:
         most_families, most_expressions = _REFITS[self.noise.model.cheap]
         found = list(self._refit(name, hypothesis, self.options[name], most_families))
         sound = [x for x in found if not x.fault]
-        plain = any(len(x.law.unknowns) <= 2 and not any(x.clipped) for x in sound)
+        plain = any(self.count < _AMPLE or (len(x.law.unknowns) <= 2 and not any(x.clipped)) for x in sound)
         if closure.search and not closure.pinned and not plain:
             self.progress(f"searching for expressions: {name}", 0.7)
             if name not in self._searched:

@@ -129,7 +129,7 @@ class _Step:
 
     def promise(self) -> float:
         """The fall in the sum of squares that an undamped step would bring if the kernel were linear."""
-        if not self._gradient.any():
+        if not np.abs(self._gradient).max(initial=0) > 1e-100:
             return 0.0
         curvature = self._gains**2 + 1e-18 * self._gains[0] ** 2
         step = diagonal_step(curvature, self._gradient, self._limits, self._least)

@@ -12,12 +12,12 @@ from permea.fv.flux_operator import Flow
 from permea.fv.halves import Halves, dot
 from permea.fv.linear import Solver
 from permea.fv.mfd import mfd
-from permea.fv.mpfa import is_affordable, mpfa
+from permea.fv.mpfa import MAX_MEMORY, memory_needed, mpfa
 from permea.grids.grid import OUTSIDE, sum_by
 
 _NEARLY_ALL = 0.95  # of the cells
 _LOPSIDED = 5e-3  # see _parallelepipeds
-_MOSTLY_SIMPLICES = 0.5
+_COMPARISON_MEMORY = 1  # GB, for MPFA as a second opinion
 _UNSTABLE = 20  # times MFD's roughness
 _PREFERENCE = 4  # a solution's weight falls with this power of its roughness
 
@@ -25,7 +25,9 @@ _PREFERENCE = 4  # a solution's weight falls with this power of its roughness
 def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tuple[str, Flow]:
     """The scheme's name and its flow. A weighted mean of two flows is conservative and consistent too."""
     grid = problem.grid
-    if grid.axes or not is_affordable(grid) or _parallelepipeds(halves).mean() >= _NEARLY_ALL:
+    simplicial = np.mean(halves.by_cell.lengths == grid.dimension + 1) > 0.5
+    affordable = memory_needed(grid) <= (MAX_MEMORY if simplicial else _COMPARISON_MEMORY)
+    if grid.axes or not affordable or _parallelepipeds(halves).mean() >= _NEARLY_ALL:
         return "mfd", solver.solve(mfd(problem, halves))
     mimetic, multipoint = (solver.solve(scheme(problem, halves)) for scheme in (mfd, mpfa))
     if not multipoint.converged:
@@ -34,8 +36,7 @@ def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tup
         return "mpfa", multipoint
     roughness = [_roughness(problem, halves, flow.pressure) for flow in (mimetic, multipoint)]
     ratio = roughness[1] / roughness[0] if roughness[0] else 1.0
-    simplices = np.mean(halves.by_cell.lengths == grid.dimension + 1)
-    if simplices >= _MOSTLY_SIMPLICES and ratio <= _UNSTABLE:
+    if simplicial and ratio <= _UNSTABLE:
         return "mpfa", multipoint
     odds = ratio**_PREFERENCE
     pressure = (odds * mimetic.pressure + multipoint.pressure) / (odds + 1)

@@ -76,7 +76,7 @@ class Solver:
         """
         cells, faces = slice(self.grid.cell_count), slice(self.grid.face_count)
         pressure, flux = np.zeros(len(operator.supply)), operator.bias
-        residual, error = operator.supply - operator.divergence @ flux, np.inf
+        residual, imbalance, error = operator.supply - operator.divergence @ flux, np.inf, np.inf
         if not residual.any():
             return Flow(pressure[cells], flux[faces], converged=True)
         for _ in range(_MAX_REFINEMENTS):
@@ -85,8 +85,8 @@ class Solver:
                 break
             pressure, flux = pressure + step, flux + operator.matrix @ step
             residual = operator.supply - operator.divergence @ flux
-            flow = total_flow(self.grid, operator.supply[cells], flux)
-            previous, error = error, max(abs(residual).max(), abs(residual.sum())) / (flow or np.inf)
-            if error <= _BALANCE_AIM or error > previous / 2:
+            previous, imbalance = imbalance, max(abs(residual).max(), abs(residual.sum()))
+            error = imbalance / (total_flow(self.grid, operator.supply[cells], flux) or np.inf)
+            if error <= _BALANCE_AIM or imbalance > previous / 2:
                 break
         return Flow(pressure[cells], flux[faces], converged=bool(error <= BALANCE_TOLERANCE))

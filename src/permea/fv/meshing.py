@@ -71,7 +71,7 @@ def _choose_grid(
         check_cell_count(cells, "cells")
     if not isinstance(domain, Meshed):
         cells = cells or default_cells(problem)
-        grid, notes = fitted_grid(problem, cells)
+        problem, grid, notes = fitted_grid(problem, cells)
         return problem, grid, cells, notes
     if cells not in (None, domain.shape):
         if domain.refine is None or domain.shape is None:

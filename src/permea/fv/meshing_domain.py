@@ -1,30 +1,24 @@
 """The grid for a box or a polygon, fitted to its regions and its cell data.
 
-Edges that run along the axes become lines of a rectilinear grid. Triangles are used in 2D where the
+Edges that run along the axes become lines of a rectilinear grid. In 2D its cells are cut where the
 outline is oblique, or where an oblique or round region is too narrow for a staircase of cells.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from permea.errors import InputError
 from permea.fv.meshing_layers import jumps, problem_laws
 from permea.grids.cartesian import cartesian_grid
-from permea.grids.elements import grid_from_cells
-from permea.grids.grid import Grid, Ragged
+from permea.grids.grid import Grid
 from permea.grids.limits import check_cell_count
 from permea.problem.domain import ROUND_OFF, Box, Circle, Polygon, Shape
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
 
-if TYPE_CHECKING:
-    import shapely
-
 _DEFAULT_CELLS = {2: (256, 256), 3: (64, 64, 64)}
 _CELLS_ACROSS_SMALL_CIRCLE = 6
-_EDGE_PER_ROOT_AREA = 1.52  # of an equilateral triangle
 
 
 def default_cells(problem: Problem) -> tuple[int, ...]:
@@ -32,8 +26,8 @@ def default_cells(problem: Problem) -> tuple[int, ...]:
     return tuple(np.max(shapes, axis=0).tolist()) if shapes else _DEFAULT_CELLS[problem.dimension]
 
 
-def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Grid, tuple[str, ...]]:
-    """A grid with about so many cells along each axis of the bounding box, and notes on it."""
+def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Problem, Grid, tuple[str, ...]]:
+    """The problem as the grid follows it; a grid with so many cells across the bounding box; notes on it."""
     domain = problem.domain
     assert isinstance(domain, Box | Polygon)
     for data in _cell_data(problem):
@@ -43,23 +37,24 @@ def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Grid, tuple[s
                 "so some of its values would be left out"
             )
     spacing = np.ptp(domain.bounds, axis=1) / cells
-    if not _follows_axes(domain) or _needs_triangles(problem, spacing):
-        grid = _triangles(problem, domain, _EDGE_PER_ROOT_AREA * np.sqrt(spacing.prod()))
-        return grid, (f"The domain was meshed with {grid.cell_count:,} triangles that follow its edges.",)
     axes = [
         _ticks(*domain.bounds[axis], count, _required_lines(problem, axis, spacing[axis]))
         for axis, count in enumerate(cells)
     ]
     shape = tuple(len(ticks) - 1 for ticks in axes)
     check_cell_count(shape, "cells, with the lines that the regions need")
-    grid = cartesian_grid(axes)
-    if isinstance(domain, Polygon):
-        assert grid.cell_nodes is not None
-        kept = grid.cell_nodes.take(np.flatnonzero(domain.contains(grid.cell_centres)))
-        used, corners = np.unique(kept.values, return_inverse=True)
-        grid = _with_sides(grid_from_cells(grid.nodes[used], Ragged(kept.offsets, corners)), problem, domain)
-    note = f"Grid lines were added at narrow features, which makes {_shown(shape)} cells."
-    return grid, () if shape == cells else (note,)
+    notes = (f"Grid lines were added at narrow features, which makes {_shown(shape)} cells.",) * (shape != cells)
+    cut_regions = not _follows_axes(domain) or _has_narrow_zone(problem, spacing)
+    if isinstance(domain, Box) and not cut_regions:
+        return problem, cartesian_grid(axes), notes
+    from permea.grids.cut_cells import cut_grid
+
+    shapes = [_straightened(region.shape, spacing) for region in problem.regions if cut_regions]
+    if shapes:
+        pairs = zip(problem.regions, shapes, strict=True)
+        problem = replace(problem, regions=tuple(replace(region, shape=new) for region, new in pairs))
+    grid = cut_grid(axes, domain.outline, [new.outline for new in shapes])
+    return problem, _with_sides(grid, problem, domain), notes
 
 
 def _shown(cells: tuple[int, ...]) -> str:
@@ -100,26 +95,25 @@ def _ticks(low: float, high: float, count: int, required: np.ndarray) -> np.ndar
     return np.union1d(even, required)
 
 
-def _outline(shape: Shape, size: float) -> "shapely.Polygon":
-    """A circle becomes a polygon with edges no longer than `size`."""
-    import shapely
-
+def _straightened(shape: Shape, spacing: np.ndarray) -> Box | Polygon:
+    """A circle becomes a polygon with edges no longer than a cell's, and a power of two of them."""
     if isinstance(shape, Circle):
-        quarter = int(np.clip(np.ceil(np.pi / 2 * shape.radius / size), 12, 10_000))
-        return shapely.Point(shape.centre).buffer(shape.radius, quad_segs=quarter)
+        count = 2 ** int(np.clip(np.ceil(np.log2(2 * np.pi * shape.radius / spacing.max())), 6, 16))
+        angles = 2 * np.pi * np.arange(count) / count
+        return Polygon(shape.centre + shape.radius * np.stack([np.cos(angles), np.sin(angles)], axis=1))
     assert isinstance(shape, Box | Polygon)
-    return shape.outline
+    return shape
 
 
-def _needs_triangles(problem: Problem, spacing: np.ndarray) -> bool:
+def _has_narrow_zone(problem: Problem, spacing: np.ndarray) -> bool:
     """Whether a region, or a gap between regions, is under two cells wide beside an oblique edge."""
     shapes = [region.shape for region in problem.regions]
-    if problem.dimension == 3 or _cell_data(problem) or all(map(_follows_axes, shapes)):
+    if problem.dimension == 3 or all(map(_follows_axes, shapes)):
         return False
     import shapely
 
     assert isinstance(problem.domain, Box | Polygon)
-    outlines = [problem.domain.outline, *(_outline(shape, spacing.max()) for shape in shapes)]
+    outlines = [problem.domain.outline, *(_straightened(shape, spacing).outline for shape in shapes)]
     rest, *outlines = shapely.transform(outlines, lambda points: points / spacing)
     oblique = [
         rim for rim, shape in zip(shapely.boundary(outlines), shapes, strict=True) if not _follows_axes(shape)
@@ -131,14 +125,6 @@ def _needs_triangles(problem: Problem, spacing: np.ndarray) -> bool:
     zones.append(rest)
     narrow = shapely.difference(zones, shapely.buffer(shapely.buffer(zones, -1), 4))
     return bool(shapely.dwithin(narrow[shapely.area(narrow) > 1e-12], shapely.union_all(oblique), 1).any())
-
-
-def _triangles(problem: Problem, domain: Box | Polygon, size: float) -> Grid:
-    from permea.grids.triangulate import triangulate
-
-    interfaces = [_outline(region.shape, size) for region in problem.regions]
-    points, triangles = triangulate(domain.outline, interfaces, size)
-    return _with_sides(grid_from_cells(points, Ragged.from_table(triangles)), problem, domain)
 
 
 def _with_sides(grid: Grid, problem: Problem, domain: Box | Polygon) -> Grid:

@@ -20,7 +20,7 @@ from permea.grids.grid import Grid, Ragged, sum_by
 
 # Vectors span space if their determinant is this share of the one that is typical for their cell.
 _LEAST_SPAN = 1e-2
-_MAX_LOCAL_ENTRIES = 1e8  # in the systems around the nodes, each of which takes about 100 bytes
+MAX_MEMORY = 10  # GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +51,16 @@ class _Pieces:
         return cls(owners, positions.values, shares, offsets, Ragged.grouping(corners, len(keys)))
 
 
-def is_affordable(grid: Grid) -> bool:
-    return bool((np.bincount(grid.face_nodes.values) ** 2).sum() <= _MAX_LOCAL_ENTRIES)
+def memory_needed(grid: Grid) -> float:
+    """Roughly, in GB: about 100 bytes for each entry of the systems around the nodes."""
+    return 1e-7 * float((np.bincount(grid.face_nodes.values) ** 2).sum())
 
 
 def mpfa(problem: CellProblem, halves: Halves) -> FluxOperator:
     """Each flux, as a combination of the two-point fluxes of the faces that share a node with its face."""
-    if not is_affordable(problem.grid):
+    if memory_needed(problem.grid) > MAX_MEMORY:
         raise InputError(
-            f"method: mpfa would need over 10 GB for these {problem.grid.cell_count} cells. Use fv or mfd"
+            f"method: mpfa would need over {MAX_MEMORY} GB for these {problem.grid.cell_count} cells. Use fv or mfd"
         )
     grid, pieces = problem.grid, _Pieces.of(problem, halves)
     faces, on_first = halves.faces[pieces.halves], pieces.halves < grid.face_count

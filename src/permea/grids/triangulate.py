@@ -78,14 +78,22 @@ def triangulate(
     return points[used] + origin, triangles.reshape(-1, 3)
 
 
-def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float) -> _Pieces:
-    tolerance = _RESOLUTION * max(outline.bounds[2:])
+def joined_lines(
+    outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], tolerance: float
+) -> shapely.Geometry:
+    """The outline and the interfaces' rims, with a vertex wherever they meet to within `tolerance`."""
     lines = outline.boundary
     for interface in interfaces:
         rim = interface.boundary if shapely.get_dimensions(interface) == 2 else interface
         # A vertex that misses a line by round-off is put on it, from both sides.
         lines = shapely.snap(lines, rim, tolerance / 1000)
         lines = shapely.union(lines, shapely.snap(rim, lines, tolerance))
+    return lines
+
+
+def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float) -> _Pieces:
+    tolerance = _RESOLUTION * max(outline.bounds[2:])
+    lines = joined_lines(outline, interfaces, tolerance)
     vertices, parts = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
     vertices = vertices[
         np.array([min(same) for same in KDTree(vertices).query_ball_point(vertices, tolerance)])

@@ -73,9 +73,11 @@ def _read_text(path: Path, shape: tuple[int, ...]) -> np.ndarray:
         tensors = values.reshape(*shape[::-1], dimension, dimension)
         return np.ascontiguousarray(np.moveaxis(tensors, range(dimension), range(dimension)[::-1]))
     if len(values) != count:
+        title = text[: first.start()].strip().rpartition("\n")[2]
+        skipped = f"; what is above line {first_line} was taken for a title: {title[:40]!r}" * bool(title)
         raise InputError(
             f"{path}: holds {len(values):,} values, but permeability.shape = {list(shape)} needs {count:,} "
-            f"(or as many lines of {dimension**2} values, for tensors)"
+            f"(or as many lines of {dimension**2} values, for tensors){skipped}"
         )
     if dimension == 2 and columns == shape[1] != shape[0] > 1 < columns:
         raise InputError(

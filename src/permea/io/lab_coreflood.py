@@ -64,6 +64,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     if "water_fraction" in entries:
         fraction = entries.schedule("water_fraction", _PLAIN, clock, FRACTION)[0]
     only_water = bool((fraction.values == 1).all())
+    switches = (0.0, *(() if velocity.linear else velocity.changes()))
     quantities = {
         "oil_produced": Quantity(
             "water_gained",
@@ -72,7 +73,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
             offset=partial(_oil_injected, velocity, fraction),
         ),
         "water_produced": Quantity("water_produced", volume, (-0.1 * depth, math.inf)),
-        "pressure_drop": Quantity("pressure_drop", of_kind("pressure"), sudden=True),
+        "pressure_drop": Quantity("pressure_drop", of_kind("pressure"), jumps=switches),
         "mean_saturation": Quantity("mean_saturation", _PLAIN, (-0.2, 1.2)),
         "saturation": Quantity("saturation", _PLAIN, (-0.2, 1.2), local=True),
     }

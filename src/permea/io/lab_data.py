@@ -18,6 +18,7 @@ from permea.io.units import Unit, read_amount, to_si
 from permea.kernels.lab.physics import Probe
 
 MAX_POSITIONS = 64
+_CLOCK = 1e-5  # the relative accuracy of a stated time
 _IMPLAUSIBLE = 0.1  # the share of a series that may lie beyond what the set-up allows, as outliers
 
 
@@ -130,8 +131,9 @@ class _Reader:
                 self._refuse(kept & (place < 0), "the time is negative")
                 back = np.isin(np.arange(len(place)), rows[1:][np.diff(place[rows]) < 0])
                 self._refuse(back, "times out of order: this one is earlier than the one before it")
-                rows = rows[place[rows] > 0] if self.quantity.sudden else rows
                 si_place = self.setup.clock(place[rows], place_unit, f"{self.data_key}.time.unit")
+                clear = ~self._at_jumps(si_place)
+                rows, si_place = rows[clear], si_place[clear]
                 weight = 1.0 - self._held_out(si_place)
             parts = place[rows], place_unit, si_place, values[rows], unit, size, weight
             yield Series(label, self.quantity, probe, *parts, entry.noise)
@@ -178,6 +180,12 @@ class _Reader:
         if not 0 <= share <= 1 + 1e-9:
             raise InputError(f"{self.key}.at: lies outside the sample, at {share:.3g} times its length")
         return Probe(self.quantity.reading, float(share))
+
+    def _at_jumps(self, seconds: np.ndarray) -> np.ndarray:
+        """Readings so near a jump of the quantity that the clock cannot say on which side they fall."""
+        jumps = np.array([0.0, *self.quantity.jumps])
+        nearest = jumps[np.rint(np.interp(seconds, jumps, np.arange(jumps.size))).astype(int)]
+        return np.isin(nearest, self.quantity.jumps) & np.isclose(seconds, nearest, rtol=_CLOCK, atol=0)
 
     def _held_out(self, seconds: np.ndarray) -> np.ndarray:
         rule = self.data.hold_out

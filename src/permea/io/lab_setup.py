@@ -24,7 +24,7 @@ class Quantity(NamedTuple):
     local: bool = False  # measured at a stated position
     factor: float = 1.0
     offset: Callable[[np.ndarray], np.ndarray] = np.zeros_like
-    sudden: bool = False  # it jumps at time 0, so a reading at that instant says nothing
+    jumps: tuple[float, ...] = ()  # times at which it changes at once
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,9 @@
 """What a deck's keywords leave behind when they are carried out in order: arrays, faults and options."""
 
+import fnmatch
 import math
 import re
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -184,10 +184,11 @@ class Contents:
 
     def _set_fault_factors(self, keyword: Keyword) -> None:
         for record in keyword.records:
-            names = [name for name in self._faults if fnmatchcase(name, item(record, 0))]
+            pattern = item(record, 0)
+            names = [pattern] if pattern in self._faults else fnmatch.filter(self._faults, pattern)
             if not names or len(record) > 3:
                 raise keyword.error(
-                    f"expected a fault from FAULTS and its factor, found {item(record, 0)[:40]!r}"
+                    f"expected a fault from FAULTS and its factor, found {pattern[:40]!r}"
                 )
             self._fault_factors |= dict.fromkeys(names, number(keyword, record, 1, 1.0))
 

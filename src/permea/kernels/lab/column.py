@@ -41,7 +41,6 @@ class Column(Physics):
 
     exchange: Literal["none", "two-region", "kinetic"] = "none"
     endless: bool = False  # the medium goes on beyond the outlet, as the analytical solutions assume
-    order = 1.75
 
     def first_cells(self, values: Values) -> int:
         """Enough for central differences, with some room for the dispersion to fall."""

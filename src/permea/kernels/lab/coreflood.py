@@ -38,7 +38,7 @@ class CoreFlood(Physics):
     """
 
     capillary: bool = False
-    order = 1.0
+    order = 1  # at a shock, BDF2 can converge to a front of the wrong height; backward Euler cannot
 
     def first_cells(self, values: Values) -> int:
         return 64
@@ -70,7 +70,7 @@ class CoreFlood(Physics):
         fraction = look_up(curves.carried, state[-1:])
         outflow = velocity * fraction
         if self.capillary:
-            oil, pc = (look_up(curves.extra[name], state[-1:]) for name in ("oil", "pc"))
+            oil, pc = (curves.extra_at(name, state[-1:]) for name in ("oil", "pc"))
             outflow = jnp.clip(outflow - fraction * oil * pc / _last_half_cell(values, edges), 0, velocity)
         return jnp.concatenate([(velocity * water_share)[None], inner, outflow])
 
@@ -95,13 +95,13 @@ class CoreFlood(Physics):
     def _pressure_drop(self, curves: Curves, values: Values, edges: np.ndarray, now: Snapshot) -> Array:
         """As gauges outside the core read it: the inlet is at the higher of the two phases' pressures."""
         velocity = now.control[0]
-        gradient = velocity * look_up(curves.extra["resistance"], now.state)
+        gradient = velocity * curves.extra_at("resistance", now.state)
         viscous = values["length"] * (gradient * np.diff(edges)).sum()
         if not self.capillary:
             return viscous
         ends = now.state[np.array([0, -1])]
         pc, water, oil, oil_pressure = (
-            look_up(curves.extra[name], ends) for name in ("pc", "water", "oil", "oil_pressure")
+            curves.extra_at(name, ends) for name in ("pc", "water", "oil", "oil_pressure")
         )
         half = _last_half_cell(values, edges)
         push, floor = velocity * half, _LEAST_PERMEABILITY * (water[1] + oil[1])

@@ -18,10 +18,9 @@ from permea.kernels.lab.newton import TOLERANCE
 from permea.kernels.lab.stepping import History
 from permea.kernels.model import Check, Closure, Constant, Inspection, Laws, Model, Observations, Values
 
-MAX_CELLS = 4096
-_FIRST_FACTOR = 4  # by which the fine mesh divides the coarse one's cells and steps
-_LAST_FACTOR = 16
-_ACCURACY = 1e-3  # of a series' span: the grid error that is accepted however small the noise
+MAX_CELLS = 8192
+_FACTORS = (4, 8, 16)  # by which the fine meshes divide the coarse one's cells and steps
+_ACCURACY = {1: 1e-3, 2: 3e-4}  # by order: the error, over a series' span, accepted however small the noise
 _BIAS = 0.3  # in standard errors: the most by which grid error above that may move any parameter
 _SETTLED = 0.2  # of the accepted error: a smaller change in the correction needs no refit
 _FAILURE = 5.0  # times the accepted error, at which the fit is not vouched for
@@ -42,14 +41,13 @@ class _Reference:
     """The experiments solved on meshes that are finer than the coarse ones by `factor`."""
 
     factor: int
+    histories: tuple[History, ...]
     predicted: np.ndarray
     error: np.ndarray
 
 
 class LabModel(Model):
     """The observations are those of each experiment in turn, then the direct ones."""
-
-    accuracy = _ACCURACY
 
     def __init__(
         self,
@@ -67,6 +65,9 @@ class LabModel(Model):
         self.notes = self._remarks = tuple(notes)
         self._width = _DIRECTIONS if closures else min(len(constants), _DIRECTIONS)
         self._correction = np.zeros(len(observations.value))
+        self._order = experiments[0].physics.order
+        self.accuracy = _ACCURACY[self._order]
+        self._last: dict[bytes, _Reference] = {}
         self.factor = 1  # of the meshes that the correction came from
         blank = {closure.name: np.zeros(knots.size) for closure in closures}
         guesses = {constant.name: constant.guess for constant in constants}
@@ -108,15 +109,19 @@ class LabModel(Model):
         return predicted + self._correction, np.vstack([*slopes, *self._direct(d_tables)])
 
     def inspect(self, tables: Values, constants: Values) -> Inspection:
-        predicted, histories = self.solve(tables, constants, self.factor)
-        checks = [
+        """Until the model has been refined, nothing vouches for its grid."""
+        if self.factor == 1:
+            histories, bias = self.solve(tables, constants)[1], np.inf
+        else:
+            reference = self._reference(tables, constants, self.factor)
+            stale = np.abs(reference.predicted - self.predict(tables, constants))
+            histories, bias = reference.histories, self._excess(reference.error + stale, reference.predicted)
+        checks = (
             Check("mass balance", max(_or_infinite(history.imbalance) for history in histories), _ROUND_OFF),
             Check("states in range", max(_or_infinite(history.excess) for history in histories), TOLERANCE),
-        ]
-        if self.error is not None:
-            stale = np.abs(predicted - self.predict(tables, constants))
-            checks.append(Check("discretisation", self._excess(self.error + stale, predicted), _FAILURE))
-        return Inspection({name: (self._visited(name, histories),) for name in self.knots}, tuple(checks))
+            Check("discretisation", bias, _FAILURE),
+        )
+        return Inspection({name: (self._visited(name, histories),) for name in self.knots}, checks)
 
     def refine(self, tables: Values, constants: Values, laws: Laws) -> LabModel | None:
         current = self.predict(tables, constants)
@@ -128,30 +133,36 @@ class LabModel(Model):
         if self.factor > 1 and suited:
             reference = self._reference(tables, constants, self.factor)
             change = self._excess(reference.predicted - current, current)
-            if change <= _SETTLED and reference.factor == self.factor:
+            if change <= _SETTLED:
                 return None
             if change <= _FAILURE:
                 return self._corrected(reference, tables, constants)
         moved = copy(self)
-        moved.meshes = tuple(
+        moved._last, moved.meshes = {}, tuple(
             experiment.adapted_mesh(mesh, mesh.cells if suited else count, x)
             for experiment, mesh, count, x in zip(self.experiments, self.meshes, cells, values, strict=True)
         )
-        reference = moved._reference(tables, constants, max(self.factor if suited else 1, _FIRST_FACTOR))
-        return moved._corrected(reference, tables, constants)
+        return moved._corrected(moved._reference(tables, constants, 1), tables, constants)
 
-    def _reference(self, tables: Values, constants: Values, factor: int) -> _Reference:
-        """Refine from `factor` on, until the error is too small to bias the fit."""
-        coarse = self.solve(tables, constants)[0]
-        order = min(experiment.physics.order for experiment in self.experiments)
-        finest = min(_LAST_FACTOR, MAX_CELLS // max(mesh.cells for mesh in self.meshes))
-        factor = min(factor, finest)
-        while True:
-            predicted = self.solve(tables, constants, factor)[0]
-            error = np.abs(predicted - coarse) / (factor**order - 1)
-            if factor == finest or not self._excess(error, predicted) > 1:
-                return _Reference(factor, predicted, error)
-            factor *= 2
+    def _reference(self, tables: Values, constants: Values, least: int) -> _Reference:
+        """Refine by at least this factor, and on until the error is too small to bias the fit.
+
+        The last two meshes give Richardson's extrapolation, and what that changed gives the error.
+        """
+        point = np.hstack([*tables.values(), *constants.values()]).tobytes()
+        if point in self._last:
+            return self._last[point]
+        finest = MAX_CELLS // max(mesh.cells for mesh in self.meshes)
+        last, solved, best = 1, self.solve(tables, constants)[0], None
+        for factor in _FACTORS:
+            finer, histories = self.solve(tables, constants, factor)
+            predicted = finer + (finer - solved) / ((factor / last) ** self._order - 1)
+            error = np.abs(predicted - (finer if best is None else best))
+            last, solved, best = factor, finer, predicted
+            if 2 * factor > finest or (factor >= least and not self._excess(error, predicted) > 1):
+                break
+        self._last = {point: _Reference(factor, histories, predicted, error)}
+        return self._last[point]
 
     def _corrected(self, reference: _Reference, tables: Values, constants: Values) -> LabModel | None:
         model = copy(self)
@@ -172,7 +183,7 @@ class LabModel(Model):
         for series, name in enumerate(seen.series_names):
             rows = seen.series == series
             noise = seen.noise.get(name, _rms((predicted - seen.value)[rows]))
-            accepted = max(_BIAS * noise / np.sqrt(rows.sum()), _ACCURACY * np.ptp(seen.value[rows]), 1e-300)
+            accepted = max(_BIAS * noise / np.sqrt(rows.sum()), self.accuracy * np.ptp(seen.value[rows]), 1e-300)
             ratios.append(_rms(error[rows]) / accepted)
         return _or_infinite(np.max(ratios))
 

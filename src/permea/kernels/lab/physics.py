@@ -26,7 +26,11 @@ class Curves(NamedTuple):
     potential: Array  # non-decreasing
     loss: tuple[Array, ...] | None = None  # per unit volume and time, for each region
     exchange: Array | None = None  # its difference between the regions is the rate of transfer
-    extra: Values = {}  # tables that only the measurements need
+    extra: Values | None = None  # tables that only one kind of experiment needs
+
+    def extra_at(self, name: str, state: Array) -> Array:
+        assert self.extra is not None
+        return look_up(self.extra[name], state)
 
 
 class Probe(NamedTuple):
@@ -54,7 +58,7 @@ class Physics(ABC):
     """
 
     probes: tuple[Probe, ...]
-    order: ClassVar[float]  # of convergence under refinement, rounded down for safety
+    order: ClassVar[int] = 2  # of the time steps: 2 is BDF2, and 1 is backward Euler
 
     @abstractmethod
     def first_cells(self, values: Values) -> int:

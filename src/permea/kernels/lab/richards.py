@@ -44,7 +44,6 @@ class Richards(Physics):
     top: Literal["head", "flux"] = "flux"
     bottom: Literal["head", "flux", "free drainage", "seepage"] = "head"
     gravity: float = 1.0  # 0 for a horizontal sample
-    order = 1.5
 
     def first_cells(self, values: Values) -> int:
         return 32

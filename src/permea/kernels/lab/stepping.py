@@ -1,4 +1,4 @@
-"""Implicit time stepping: BDF2, of second order, made to keep the state in range at any step size.
+"""Implicit time stepping: backward Euler, or BDF2 made to keep the state in range at any step size.
 
 A BDF2 step repeats a share of the last step's change, then takes a shortened backward Euler step. The latter
 never leaves the range, so only the repeated change has to be held inside it.
@@ -142,11 +142,9 @@ def _step(
 ) -> tuple[_Level, Array, Array]:
     """The next level, the fluxes there, and whether Newton's method converged."""
     widths = values["length"] * np.diff(edges)
-    memory = growth**2 / (1 + 2 * growth)
-    limits = _limits(curves, widths)
-    repeated, fits = _held_in_range(memory * at.change.mass, *(limit - at.now.mass for limit in limits))
-    base = at.now.mass + jnp.where(fits, repeated, 0.0)
-    span = size * jnp.where(fits, (1 + growth) / (1 + 2 * growth), 1.0)
+    base, tally, span = at.now.mass, at.now.tally, size
+    if physics.order == 2:
+        base, tally, span = _repeat_last_change(at, _limits(curves, widths), size, growth)
 
     def balance_of(inputs: tuple[Curves, Values, Array, Array]) -> newton.Balance:
         curves, values, widths, base = inputs
@@ -164,8 +162,18 @@ def _step(
     sinks = widths * _sinks(curves, state)
     mass = base - span * jnp.stack([sinks[0] + jnp.diff(flux), *sinks[1:]])
     rates = jnp.stack([flux[0], flux[-1], sinks.sum()])
-    tally = at.now.tally + jnp.where(fits, memory, 0.0) * at.change.tally + span * rates
-    return _Level(state, mass, tally), flux, solved
+    return _Level(state, mass, tally + span * rates), flux, solved
+
+
+def _repeat_last_change(at: _Progress, limits: list[Array], size: Array, growth: Array) -> tuple[Array, Array, Array]:
+    """The mass and tally from which BDF2 takes its backward Euler step, and the length of that step."""
+    memory = growth**2 / (1 + 2 * growth)
+    repeated, fits = _held_in_range(memory * at.change.mass, *(limit - at.now.mass for limit in limits))
+    return (
+        at.now.mass + jnp.where(fits, repeated, 0.0),
+        at.now.tally + jnp.where(fits, memory, 0.0) * at.change.tally,
+        size * jnp.where(fits, (1 + growth) / (1 + 2 * growth), 1.0),
+    )
 
 
 def _held_in_range(change: Array, least: Array, most: Array) -> tuple[Array, Array]:

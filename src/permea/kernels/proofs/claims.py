@@ -16,6 +16,7 @@ from permea.kernels.proofs.laws import Law
 from permea.kernels.stocks import StocksKernel
 
 DEFINED = "rates are defined"
+_PLAIN = {"neg", "+", "-", "*", "abs", "min", "max", "where", *OPPOSITE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,10 @@ class Claim:
     @cached_property
     def names(self) -> frozenset[str]:
         return Formula("", self.test).names
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return all(node.operator in _PLAIN for node in walk(self.test) if isinstance(node, Call))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +122,7 @@ class Setting:
     @cached_property
     def is_polynomial(self) -> bool:
         """Whether the solver sees the kernel exactly, so that finer envelopes would add nothing."""
-        exact = {"neg", "+", "-", "*", "/", "abs", "min", "max", "where", "sqrt", *OPPOSITE, *self.closures}
+        exact = {*_PLAIN, "/", "sqrt", *self.closures}
         trees = [transfer.rate.tree for transfer in self.kernel.transfers] + [c.test for c in self.ranges]
         calls = [node for tree in trees for node in walk(tree) if isinstance(node, Call)]
         return not self.laws and all(node.operator in exact for node in calls)

@@ -11,9 +11,9 @@ from permea.kernels.proofs.theory import Session, State, Theory
 def execute(theory: Theory, state: State, dt: z3.ArithRef, indices: Sequence[int]) -> list[State]:
     """The state before each of these transfers, and the state after the last."""
     states = [state]
-    for index in indices:
+    for position, index in enumerate(indices):
         transfer = theory.setting.kernel.transfers[index]
-        amount = theory.variable()
+        amount = theory.variable(name=f"amount {position}")
         theory.facts.append(amount == theory.term(transfer.rate.tree, states[-1]) * dt)
         states.append(transfer.apply(states[-1], amount))
     return states
@@ -70,7 +70,7 @@ class Induction:
                 theory, states = self._assume([*known, *kept], block, cells)
                 for claim in self.session.setting.claims:
                     if claim.name == DEFINED and claim.transfer in block:  # a run ends where a rate is not
-                        theory.facts.append(theory.term(claim.test, states[block.index(claim.transfer)]))
+                        theory.facts.append(theory.condition(claim, states[block.index(claim.transfer)]))
                 kept = [
                     claim for claim in kept if not claim.names & moved or _follows(theory, claim, states[-1])
                 ]
@@ -93,10 +93,10 @@ class Induction:
         theory = Theory(self.session, cells)
         dt = theory.variable() if self.dt is None else theory.number(self.dt)
         states = execute(theory, theory.state(), dt, block)
-        theory.facts += [dt > 0, *(theory.term(claim.test, states[0]) for claim in claims)]
-        theory.facts += [theory.term(claim.test, state) for claim in self.always for state in states[1:]]
+        theory.facts += [dt > 0, *(theory.condition(claim, states[0]) for claim in claims)]
+        theory.facts += [theory.condition(claim, state) for claim in self.always for state in states[1:]]
         return theory, states
 
 
 def _follows(theory: Theory, claim: Claim, state: State) -> bool:
-    return theory.solve(z3.Not(theory.term(claim.test, state)))[0] == z3.unsat
+    return theory.solve(z3.Not(theory.condition(claim, state)))[0] == z3.unsat

@@ -28,11 +28,13 @@ def start_lemmas(session: Session) -> list[Claim]:
 def run_lemmas(session: Session, samples: list[Runs], steps: int) -> list[Claim]:
     """That those sums stay a little or well below the most that some runs reach, as inflows need."""
     groups = _groups(session.setting)
+    members = np.array([np.isin(session.setting.stocks, group) for group in groups], dtype=float)
     peaks = np.full(len(groups), -np.inf)
     with np.errstate(all="ignore"):
         for runs in samples:
             for _, _, state in runs.states(steps):
-                peaks = np.fmax(peaks, [sum(state[name] for name in g).max(initial=-np.inf) for g in groups])
+                sums = members @ np.array([state[name] for name in session.setting.stocks])
+                peaks = np.fmax(peaks, sums.max(axis=1, initial=-np.inf))
     return _true_at_start(
         session,
         [

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,8 @@ from permea.kernels.proofs.search import aimed_runs, extreme_closures, random_ru
 from permea.kernels.proofs.theory import Session
 
 _ENVELOPE_CELLS = (1, 16)
-_SHORT_RUN, _LONG_RUN = 200, 20_000
+_TRIAL_RUN, _SHORT_RUN, _LONG_RUN = 3, 200, 20_000
+_AIMED = 8  # claims at which the solver aims runs
 _DT_DIGITS = 6
 _DT_FACTORS = (2, 4, 16, 1e3, 1e6, 1e9)
 
@@ -41,12 +42,12 @@ class Prover:
 
         for stage, _ in enumerate(self._attempts(induction)):
             if stage == 0:
-                found |= self._aim(dt, undecided(), 1)
+                found |= self._aim(dt, undecided()[:_AIMED], 1)
                 found |= self._simulate(dt, undecided(), _SHORT_RUN)
             if not undecided():
                 break
         if not found:  # one counterexample settles the verdict, and these searches are slow
-            found |= self._aim(dt, undecided(), 2)
+            found |= self._aim(dt, undecided()[:_AIMED], 2)
         if not found:
             found |= self._simulate(dt, undecided(), _LONG_RUN)
         unproved = {claim.name for claim in self._unproved(induction)}
@@ -62,30 +63,42 @@ class Prover:
     def holds(self, dt: float | None, name: str | None = None) -> bool:
         """Whether one invariant, or else all, is proved at this step size, or else at every one."""
         induction = Induction(self.session, dt)
+        claims = [claim for claim in self.setting.claims if name in (None, claim.name)]
+        if dt is not None and self._simulate(dt, claims, _TRIAL_RUN):
+            return False
         for stage, _ in enumerate(self._attempts(induction)):
-            if not (unproved := [c for c in self._unproved(induction) if name in (None, c.name)]):
+            if not (unproved := [claim for claim in self._unproved(induction) if claim in claims]):
                 return True
-            if stage == 0 and dt is not None and self._refutes(dt, unproved):
+            if stage == 0 and dt is not None and any(self._aim(dt, [claim], 1) for claim in unproved[:_AIMED]):
                 break
         return False
 
-    def _refutes(self, dt: float, claims: list[Claim]) -> bool:
-        return bool(self._simulate(dt, claims, 5) or any(self._aim(dt, [claim], 1) for claim in claims))
-
     def max_dt(self, holds_now: bool) -> float | None:
-        """The largest step at which everything is proved, by bisection: None for no limit, 0 if none is."""
+        """The largest step at which everything is proved: None for no limit, 0 if none is found."""
+        dt, claims = self.setting.kernel.dt, list(self.setting.claims)
+        # Runs are cheaper than proofs, and the largest step that none refutes can usually be proved.
+        likely, refuted = self._boundary(lambda trial: not self._simulate(trial, claims, _TRIAL_RUN), holds_now)
+        if holds_now and refuted == math.inf and self.holds(None):
+            return None
+        if likely in (0, dt) or (refuted < math.inf and self.holds(likely)):
+            return likely
+        return self._boundary(self.holds, holds_now)[0]
+
+    def _boundary(self, passes: Callable[[float], bool], passes_now: bool) -> tuple[float, float]:
+        """A step that passes and the next that does not, by growing strides from the kernel's and bisection."""
         dt = self.setting.kernel.dt
-        good, bad = (dt, math.inf) if holds_now else (0.0, dt)
-        for factor in _DT_FACTORS:
-            trial = _short(good * factor if holds_now else bad / factor)
-            good, bad = (trial, bad) if self.holds(trial) else (good, trial)
+        good, bad = (dt, math.inf) if passes_now else (0.0, dt)
+        strides = iter(_DT_FACTORS)
+        while self.session.seconds_left > 0:
             if good > 0 and bad < math.inf:
+                trial = _short(math.sqrt(good * bad))
+            else:
+                stride = next(strides, 1)
+                trial = _short(good * stride if passes_now else bad / stride) if stride > 1 else good
+            if not good < trial < bad:
                 break
-            if holds_now and factor == _DT_FACTORS[1] and self.holds(None):
-                return None
-        while 0 < good < (trial := _short(math.sqrt(good * bad))) < bad and self.session.seconds_left > 0:
-            good, bad = (trial, bad) if self.holds(trial) else (good, trial)
-        return good
+            good, bad = (trial, bad) if passes(trial) else (good, trial)
+        return good, bad
 
     def _attempts(self, induction: Induction) -> Iterator[None]:
         """Strengthen the proof, pausing after each stage."""

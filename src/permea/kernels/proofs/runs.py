@@ -44,17 +44,23 @@ class Runs:
         """The earliest run that breaks each invariant, for those that any run breaks."""
         found: dict[str, dict[str, Any]] = {}
         algebra, stocks, first_break = self._algebra(), self.setting.stocks, None
+        transfers = self.setting.kernel.transfers
         sizes = {name: abs(value) for name, value in self.start.items()}
         for step, index, state in self.states(steps):
-            sizes |= {name: np.maximum(sizes[name], abs(state[name])) for name in stocks}
-            for claim in claims:
-                if claim.transfer != index or claim.name in found:
+            last = transfers[(index or 0) - 1]
+            moved = filter(None, (last.source, last.target))
+            sizes |= {name: np.maximum(sizes[name], abs(state[name])) for name in moved}
+            if not (due := [claim for claim in claims if claim.transfer == index]):
+                continue
+            total = sum(sizes[name] for name in stocks)
+            for claim in due:
+                if claim.name in found:
                     continue
-                size = sum(sizes[name] * (1 if name in claim.names else _CANCELLATION) for name in stocks)
+                size = sum((sizes[name] for name in claim.names if name in stocks), _CANCELLATION * total)
                 broken = ~fold(claim.test, state, {**algebra, **_lenient(size)})
                 if not broken.any():
                     continue
-                broken = broken & np.isfinite(sum(sizes[name] for name in stocks))
+                broken = broken & np.isfinite(total)
                 if claim.name == DEFINED and index is not None:
                     broken &= ~np.isfinite(self.setting.kernel.transfers[index].rate.evaluate(state, algebra))
                 if broken.any():
@@ -124,6 +130,8 @@ def random_starts(setting: Setting, random: np.random.Generator, count: int) -> 
     )
     boxes = [setting.boxes[name] for name in setting.stocks]
     state = np.clip([_draw(*box, random, count) for box in boxes], lows, highs)
+    emptied = random.random(state.shape) < random.choice([0, 1 - 1 / len(state)], count)
+    state = np.where(emptied & np.isfinite(lows), lows, state)  # so that the others may hold the whole sum
     for i in random.permutation(len(state)):  # each stock in turn takes up what it can of the sum's excess
         excess = state.sum(0) - np.clip(state.sum(0), *(setting.kernel.total or UNBOUNDED))
         state[i] = np.clip(state[i] - excess, lows[i], highs[i])

@@ -40,11 +40,8 @@ def require_possible(session: Session) -> None:
 def aimed_runs(session: Session, dt: float, claim: Claim, steps: int) -> Iterator[Runs]:
     """Runs that the solver expects to break `claim` in their last step: by a clear margin if it can."""
     setting, theory = session.setting, Theory(session, cells=1)
-    state = start = _any_start(theory)
-    for _ in range(steps):
-        states = execute(theory, state, theory.number(dt), range(len(setting.kernel.transfers)))
-        state = states[-1]
-    last = states[-1 if claim.transfer is None else claim.transfer]
+    start, step = _any_start(theory), list(range(len(setting.kernel.transfers)))
+    last = execute(theory, start, theory.number(dt), step * (steps - 1) + step[: claim.transfer])[-1]
     goals = [z3.Not(theory.term(claim.test, last))]
     if isinstance(claim.test, Call) and claim.test.operator in (">=", "<="):
         value, limit = (theory.term(side, last) for side in claim.test.arguments)

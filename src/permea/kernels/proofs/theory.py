@@ -17,7 +17,7 @@ import z3
 from permea.expressions import FUNCTIONS, OPERATORS, Call, Formula, Name, Node, Number, fold
 from permea.kernels.model import Closure, Range
 from permea.kernels.proofs.admissible import Point, conditions, exact, within
-from permea.kernels.proofs.claims import Setting
+from permea.kernels.proofs.claims import Claim, Setting
 from permea.kernels.proofs.envelopes import Patch, envelope
 from permea.kernels.proofs.laws import Law
 
@@ -38,12 +38,13 @@ _MAX_POWER = 12
 
 @dataclass(frozen=True, eq=False)
 class Session:
-    """What the queries of one proof share: a z3 context of their own, envelopes, and a deadline."""
+    """What the queries of one proof share: a z3 context of their own, what they built, and a deadline."""
 
     setting: Setting
     deadline: float  # by time.monotonic
     context: z3.Context = field(default_factory=z3.Context)
     envelopes: dict[Any, list[Patch]] = field(default_factory=dict)
+    conditions: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def seconds_left(self) -> float:
@@ -61,27 +62,37 @@ class Theory:
         self._algebra = {
             name: partial(self._operate, name) for name in (*OPERATORS, *FUNCTIONS, *self.setting.closures)
         } | {"number": lambda x: (self.number(x), self.setting.intervals["number"](x))}
-        self.fixed = {name: self.variable(ends) for name, ends in self.setting.fixed.items()}
+        self.fixed = {name: self.variable(ends, name) for name, ends in self.setting.fixed.items()}
 
     def number(self, value: float) -> z3.ArithRef:
         return z3.RealVal(exact(value), self.session.context)
 
-    def variable(self, ends: Range = (-math.inf, math.inf)) -> z3.ArithRef:
+    def variable(self, ends: Range = (-math.inf, math.inf), name: str | None = None) -> z3.ArithRef:
         if ends[0] == ends[1]:
             return self.number(ends[0])
-        variable = z3.FreshReal(ctx=self.session.context)
+        context = self.session.context
+        variable = z3.Real(name, context) if name else z3.FreshReal(ctx=context)
         self.facts += within(variable, ends)
         return variable
 
     def state(self) -> State:
-        """Any state."""
-        return {**self.fixed, **{name: self.variable() for name in self.setting.stocks}}
+        """Any state; the same one at each call."""
+        return {**self.fixed, **{name: self.variable(name=name) for name in self.setting.stocks}}
+
+    def condition(self, claim: Claim, state: State) -> z3.BoolRef:
+        """A claim's term. One that brings no facts with it is built once for all the queries."""
+        if not claim.is_plain:
+            return self.term(claim.test, state)
+        terms = [state[name] for name in claim.names]
+        key = (claim, *(term.get_id() for term in terms))
+        if key not in self.session.conditions:  # an id lasts only as long as its term
+            self.session.conditions[key] = self.term(claim.test, state), terms
+        return self.session.conditions[key][0]
 
     def term(self, tree: Node, state: State) -> Any:
         with np.errstate(all="ignore"):
-            return fold(
-                tree, {name: (state[name], self.setting.boxes[name]) for name in state}, self._algebra
-            )[0]
+            hinted = {name: (state[name], self.setting.boxes[name]) for name in state}
+            return fold(tree, hinted, self._algebra)[0]
 
     def solve(self, *goals: z3.BoolRef, seconds: float = 2.0) -> tuple[Any, z3.ModelRef | None]:
         """z3.sat with a model, z3.unsat or z3.unknown. Either engine may succeed where the other stalls."""
@@ -91,7 +102,8 @@ class Theory:
                 break
             solver = z3.Then("simplify", "solve-eqs", engine, ctx=self.session.context).solver()
             solver.set(timeout=milliseconds)
-            solver.add(*self.facts, *goals)
+            for fact in (*self.facts, *goals):  # `add` spends longer on checking types than z3 on solving
+                z3.Z3_solver_assert(fact.ctx_ref(), solver.solver, fact.as_ast())
             if (answer := solver.check()) != z3.unknown:
                 return answer, solver.model() if answer == z3.sat else None
         return z3.unknown, None

@@ -1,0 +1,71 @@
+"""Why a positive last layer trains badly: the same heads with their floor at the solution's, and below it.
+
+A smaller copy of the paper's first case (a source twice as wide, a 3x20 network) keeps a run to seconds.
+"""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+
+from permea.fv.meshing import mesh_problem
+from permea.fv.solve import solve_cells
+from permea.io.documents import read_document
+from permea.io.problem_file import read_problem
+from permea.pinn.network import Network
+from permea.pinn.recipes.presets import IDENTITY, LBFGS, RELU, SOFTPLUS, SQUARE, Adam, Recipe
+from permea.pinn.recipes.training import train
+
+PROBLEM = read_problem(
+    read_document(
+        {
+            "domain": {"box": [[0, 1], [0, 1]]},
+            "permeability": {"principal": [1, 1e-3]},
+            "source": {"rate": "500 * exp(-((x-0.5)^2 + (y-0.5)^2) / (2*0.04^2))"},
+            "boundary": [{"on": "all", "pressure": 0}],
+        }
+    )
+)
+RECIPE = Recipe(hidden=(20,) * 3, interior_points=1440, boundary_points=240, stages=(Adam(3000, 3e-3), LBFGS(1500, 30)))
+POSITIVE = {"ReLU": RELU, "softplus": SOFTPLUS, "square": SQUARE}
+HEADS = {"identity": IDENTITY, **POSITIVE}
+HEADS |= {f"{name}, floor at -3": f"{head.replace('u', '(u + 3)' if name != 'square' else '(u + 3^0.5)')} - 3" for name, head in POSITIVE.items()}
+CELLS = mesh_problem(PROBLEM, (256,))
+
+
+def measure(network: Network, truth: np.ndarray) -> list[float]:
+    """The error; what is left of it once the wall pressure's effect is taken away; that pressure; the outflow."""
+    grid, walls = CELLS.grid, CELLS.grid.boundary_faces
+    on_walls = np.zeros(grid.face_count)
+    on_walls[walls] = network.pressure(grid.face_centres[walls])
+    from_walls = solve_cells(replace(CELLS, sources=0 * CELLS.sources, face_values=on_walls, pressure_range=None), "tpfa")
+    error = network.pressure(grid.cell_centres) - truth
+    sizes = np.linalg.norm([error, error - from_walls.pressure], axis=1) / np.linalg.norm(truth)
+    return [*sizes, abs(on_walls).max(), 100 * outflow(network) / CELLS.sources.sum()]
+
+
+def outflow(network: Network, step: float = 1e-5) -> float:
+    """The network's own flow through the four walls."""
+    along, total = (np.arange(1000) + 0.5) / 1000, 0.0
+    for axis, permeability in enumerate((1, 1e-3)):
+        for wall, inner in ((0, step), (1, 1 - step)):
+            at, beside = (np.insert(along[:, None], axis, place, axis=1) for place in (wall, inner))
+            total += permeability * np.mean(network.pressure(beside) - network.pressure(at)) / step
+    return total
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true", help="the median of three seeds")
+    seeds = range(3 if parser.parse_args().full else 1)
+    truth = solve_cells(CELLS, "tpfa").pressure
+    print("| head | final loss | relative L2 | less the walls' effect | largest wall pressure | outflow / source |")
+    print("|---" * 6 + "|")
+    for name, head in HEADS.items():
+        runs = [train(PROBLEM, replace(RECIPE, head=head), seed=seed) for seed in seeds]
+        loss, error, rest, wall, flow = np.median([[run.history[-1], *measure(run.network, truth)] for run in runs], axis=0)
+        print(f"| {name} | {loss:.1e} | {error:.1e} | {rest:.1e} | {wall:.2g} | {flow:.0f}% |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

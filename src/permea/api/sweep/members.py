@@ -1,0 +1,168 @@
+"""Who is in a sweep: the rows of a table, a set of files, or resamples of a study's data."""
+
+import glob
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from permea.errors import InputError, unknown_name
+from permea.io.documents import Document, Overrides, read_document
+from permea.io.parameters import parameter_ranges
+from permea.io.tables import DataTable, read_table
+
+MAX_MEMBERS = 100_000
+NAME = "member"
+Files = str | PathLike[str] | Sequence[str | PathLike[str]]
+
+_FILE_KEYS = {"cells", "grid", "mesh", "file"}
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)  # its columns in the sweep's table
+    overrides: Overrides = None
+    resample: int | None = None  # numbers a bootstrap sample
+
+    def key(self, document: Document, shared: str, digests: dict[Path, str]) -> str:
+        """Changes with whatever changes the outcome, down to the contents of the files that the input names."""
+        entries = read_document(document, self.overrides).entries
+        paths = _named_files(entries, document.folder)
+        for path in set(paths) - digests.keys():
+            try:
+                with path.open("rb") as file:
+                    digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+            except OSError:
+                digests[path] = ""  # the member will fail, and say why
+        return fingerprint([entries, self.resample, [digests[path] for path in paths], shared])
+
+
+def is_study(document: Document) -> bool:
+    return "kernel" in document.entries or "closure" in document.entries
+
+
+def members_of(document: Document, table: Any, files: Files | None, bootstrap: int | None) -> list[Member]:
+    if sum(way is not None for way in (table, files, bootstrap)) != 1:
+        raise InputError("give exactly one of --table, --files and --bootstrap")
+    if table is not None:
+        members = _rows(document, read_table(pd.DataFrame(table) if isinstance(table, Mapping) else table))
+    elif files is not None:
+        members = _files(document, _paths(files))
+    else:
+        assert bootstrap is not None
+        if not is_study(document):
+            raise InputError(f"--bootstrap resamples a study's data, but {document.name} is a problem file")
+        _check_count(bootstrap, "--bootstrap")
+        members = [Member(str(number), resample=number) for number in range(1, bootstrap + 1)]
+    if not is_study(document):
+        for name in parameter_ranges(read_document(document, members[0].overrides)):
+            raise InputError(
+                f"{document.name}: parameters.{name} has a range; give its values in a column {name!r} of "
+                f"--table, or one value with --set parameters.{name}=VALUE"
+            )
+    return members
+
+
+def fingerprint(value: Any) -> str:
+    """Arrays, DataFrames and functions count by their pickled bytes, which are only hashed."""
+    import cloudpickle
+
+    text = json.dumps(value, default=lambda part: hashlib.sha256(cloudpickle.dumps(part)).hexdigest())
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _named_files(entry: Any, folder: Path, key: str = "") -> list[Path]:
+    if isinstance(entry, dict):
+        return [path for name, item in entry.items() for path in _named_files(item, folder, name)]
+    if isinstance(entry, list):
+        return [path for item in entry for path in _named_files(item, folder, key)]
+    if not isinstance(entry, str) or key not in _FILE_KEYS:
+        return []
+    return [path for path in (folder / entry, folder / entry.rpartition("#")[0]) if path.is_file()]
+
+
+def _rows(document: Document, table: DataTable) -> list[Member]:
+    _check_count(len(table), table.name)
+    shortcuts = _shortcuts(document)
+    keys = {name: shortcuts[name] for name in table.present(shortcuts)}
+    keys |= {header: header for header in table.headers if "." in header and " " not in header}
+    known = [*keys, NAME]
+    for header in filter(None, table.headers):
+        if not read_table(pd.DataFrame({header: [0]})).present(known):
+            raise InputError(
+                f"{table.name}: {unknown_name('column', header, [*shortcuts, NAME])}; a column may also be "
+                "any dotted key of the input, such as boundary.0.pressure"
+            )
+    if not keys:
+        raise InputError(f"{table.name}: no column sets anything")
+    columns = {name: _values(table, name) for name in keys}
+    names = table.labels(NAME) if NAME in table else [str(row + 1) for row in range(len(table))]
+    if (repeated := pd.Series(names).duplicated()).any():
+        row = int(repeated.argmax())
+        raise InputError(f"{table.where(row)}: the member {names[row]!r} is named twice")
+    rows = [{name: values[row] for name, values in columns.items()} for row in range(len(table))]
+    return [
+        Member(name, row, [f"{keys[column]}={value}" for column, value in row.items()])
+        for name, row in zip(names, rows, strict=True)
+    ]
+
+
+def _shortcuts(document: Document) -> dict[str, str]:
+    """The dotted key of each name that the input declares."""
+    shortcuts = {}
+    for key in ("parameters", "kernel.constants"):
+        table: Any = document.entries
+        for part in key.split("."):
+            table = table.get(part) if isinstance(table, dict) else None
+        shortcuts |= {name: f"{key}.{name}" for name in (table if isinstance(table, dict) else ())}
+    return shortcuts
+
+
+def _values(table: DataTable, name: str) -> list[Any]:
+    """A column of numbers, or else of what `--set` takes: formulas, names of files, lists."""
+    try:
+        numbers = table.numbers(name).tolist()
+    except InputError:
+        return list(table.labels(name))
+    return [int(number) if number.is_integer() and abs(number) < 1e15 else number for number in numbers]
+
+
+def _paths(files: Files) -> list[Path]:
+    paths: list[Path] = []
+    for given in map(Path, [files] if isinstance(files, str | PathLike) else files):
+        matches = given.iterdir() if given.is_dir() else [given] if given.exists() else glob.glob(str(given))  # noqa: PTH207
+        found = sorted(path for path in map(Path, matches) if path.is_file() and path.name[0] != ".")
+        if not found:
+            raise InputError(f"--files {given}: no files found")
+        paths += found
+    _check_count(len(paths), "--files")
+    return list(dict.fromkeys(paths))
+
+
+def _files(document: Document, paths: list[Path]) -> list[Member]:
+    key = _file_key(document)
+    alike = len({path.name for path in paths}) < len(paths)
+    return [Member(str(path) if alike else path.name, {}, {key: path.resolve()}) for path in paths]
+
+
+def _file_key(document: Document) -> str:
+    if is_study(document):
+        return "data.file"
+    for table, key in (("permeability", "cells"), ("domain", "grid"), ("domain", "mesh")):
+        if isinstance(document.entries.get(table), dict) and key in document.entries[table]:
+            return f"{table}.{key}"
+    raise InputError(
+        f"{document.name}: --files replaces permeability.cells, domain.grid or domain.mesh, "
+        "but the input has none of them"
+    )
+
+
+def _check_count(count: int, source: str) -> None:
+    if not 1 <= count <= MAX_MEMBERS:
+        raise InputError(f"{source}: a sweep has from 1 to {MAX_MEMBERS:,} members, not {count:,}")

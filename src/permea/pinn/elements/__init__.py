@@ -1,0 +1,1 @@
+"""Piecewise polynomials on an adaptive mesh of triangles or tetrahedra."""

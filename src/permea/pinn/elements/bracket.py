@@ -1,0 +1,84 @@
+"""Two solutions on one mesh that err on opposite sides: one is continuous, the other conserves mass.
+
+By the Prager-Synge identity their gap in energy bounds both errors, and shows where to refine.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from permea.pinn.elements.energy import least_energy
+from permea.pinn.elements.mixed import least_dissipation
+from permea.pinn.elements.piecewise import Piecewise
+from permea.pinn.elements.sampled import Sampled
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket:
+    """Pressures are coefficients (cells, functions), less the datum."""
+
+    sampled: Sampled
+    continuous: np.ndarray
+    broken: np.ndarray  # one degree higher, and as a rule the more accurate
+    local_flux: np.ndarray  # on the unit simplex
+    energy: float
+    energy_gaps: np.ndarray  # of each cell
+
+    @classmethod
+    def of(cls, sampled: Sampled) -> Self:
+        element, volumes = sampled.element, sampled.mesh.volumes
+        stiffness = element.products(element.gradients, sampled.conductances)
+        continuous = least_energy(sampled, stiffness)
+        flux, broken = least_dissipation(sampled, stiffness)
+        if not sampled.has_pressure.any():
+            for pressure in (continuous, broken):
+                pressure[:, 0] -= np.average(pressure[:, 0], weights=volumes)
+        slopes = np.tensordot(continuous[:, 1:], element.gradients[:, :, 1 : element.size], (1, 2))
+        driven = np.einsum("cqij,cqj->cqi", sampled.conductances, slopes)
+        misfit = driven + np.tensordot(flux, element.values @ element.fluxes, (1, 2)).transpose(0, 2, 1)
+        gaps = np.einsum("cqi,cqij,cqj->cq", misfit, np.linalg.inv(sampled.conductances), misfit)
+        energy = np.einsum("cqi,cqi->q", driven, slopes) @ element.weights
+        return cls(sampled, continuous, broken, flux, float(energy), gaps @ element.weights)
+
+    @cached_property
+    def variation(self) -> float:
+        """The L2 norm of the pressure less its mean."""
+        volumes, means = self.sampled.mesh.volumes, self.broken[:, 0]
+        squares = (means - np.average(means, weights=volumes)) ** 2 + (self.broken[:, 1:] ** 2).sum(axis=1)
+        return float(np.sqrt(volumes @ squares))
+
+    @cached_property
+    def pressure_gaps(self) -> np.ndarray:
+        """The squared L2 distance between the two pressures in each cell."""
+        difference = self.broken.copy()
+        difference[:, : self.continuous.shape[1]] -= self.continuous
+        return np.asarray(self.sampled.mesh.volumes * (difference**2).sum(axis=1))
+
+    @property
+    def gap(self) -> float:
+        """The relative L2 distance between the two pressures."""
+        return float(np.sqrt(self.pressure_gaps.sum())) / (self.variation or 1.0)
+
+    @property
+    def energy_gap(self) -> float:
+        """The squared relative gap in energy: about the relative error of a flow rate, at worst."""
+        return float(self.energy_gaps.sum()) / (self.energy or 1.0)
+
+    @cached_property
+    def outflows(self) -> np.ndarray:
+        """Through each face of each cell."""
+        element = self.sampled.element
+        return np.asarray(self.local_flux @ element.flux_moments[element.size :: element.face_values.shape[1]].T)
+
+    def pressure(self) -> Piecewise:
+        """The continuous one."""
+        coefficients = self.continuous.copy()
+        coefficients[:, 0] += self.sampled.datum
+        return Piecewise(self.sampled.mesh, self.sampled.element.degree, coefficients[:, None])
+
+    def flux(self) -> Piecewise:
+        mesh, element = self.sampled.mesh, self.sampled.element
+        local = np.tensordot(self.local_flux, element.fluxes, (1, 2))
+        return Piecewise(mesh, element.degree + 1, mesh.jacobians @ local / mesh.volumes[:, None, None])

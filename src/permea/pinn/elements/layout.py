@@ -1,0 +1,86 @@
+"""The first mesh of a problem: coarse, with every known jump of K or of the data along its faces."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from permea.errors import InputError
+from permea.pinn.elements.mesh import Mesh
+from permea.problem.breaks import breaks
+from permea.problem.domain import Box, Circle, Polygon
+from permea.problem.permeability import Cells
+from permea.problem.problem import Problem
+
+MAX_BOXES = {2: 70_000, 3: 6_000}  # that cell data and regions may cut a box into
+_DIVISIONS = {2: 4, 3: 2}  # of the shortest axis
+_MAX_DIVISIONS = {2: 64, 3: 8}
+
+
+def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
+    """Circles in the plan must already be polygons; those that formulas hide get `circle_sides`."""
+    bounds = problem.domain.bounds
+    shapes = [region.shape for region in problem.regions]
+    found = breaks(problem.fields, bounds)
+    cuts = [[bounds[axis], found.planes[axis]] for axis in range(problem.dimension)]
+    for box in (shape for shape in shapes if isinstance(shape, Box)):
+        for axis, ends in enumerate(box.bounds):
+            cuts[axis].append(ends)
+    for law in (law for law in problem.laws if isinstance(law, Cells)):
+        for axis, count in enumerate(law.shape):
+            cuts[axis].append(np.linspace(*bounds[axis], count + 1))
+    ticks = [_ticks(np.concatenate(cuts[axis]), bounds, axis) for axis in range(problem.dimension)]
+    if (count := prod(len(axis) - 1 for axis in ticks)) > MAX_BOXES[problem.dimension]:
+        raise InputError(
+            f"method: a network takes at most {MAX_BOXES[problem.dimension]:,} cells in {problem.dimension}D, "
+            f"and this problem has {count:,}; use the method fv"
+        )
+    rings = [shape.outer for shape in shapes if isinstance(shape, Polygon)]
+    rings += [Circle(centre, radius).as_polygon(circle_sides).outer for centre, radius in found.circles]
+    lines = [np.vstack([ring, ring[:1]]) for ring in rings] + list(found.lines)
+    if isinstance(problem.domain, Box) and not lines:
+        nodes, cells = _extruded(ticks[0][:, None], np.array(list(pairwise(range(len(ticks[0]))))), ticks[1])
+    else:
+        nodes, cells = _plan(problem, lines, cuts)
+    if problem.dimension == 3:
+        nodes, cells = _extruded(nodes, cells, ticks[2])
+    return Mesh(nodes, cells, problem.zone_at(nodes[cells].mean(axis=1)))
+
+
+def _ticks(cuts: np.ndarray, bounds: np.ndarray, axis: int) -> np.ndarray:
+    """The cuts that lie inside, and more between those that are far apart."""
+    extents, (low, high) = np.ptp(bounds, axis=1), bounds[axis]
+    margin = 1e-8 * extents[axis]
+    cuts = np.sort(cuts[(cuts > low + margin) & (cuts < high - margin)])
+    cuts = np.concatenate([[low], cuts[np.diff(cuts, prepend=low) > margin], [high]])
+    step = max(extents.min() / _DIVISIONS[len(bounds)], extents[axis] / _MAX_DIVISIONS[len(bounds)])
+    parts = [np.linspace(a, b, max(round((b - a) / step), 1), endpoint=False) for a, b in pairwise(cuts)]
+    return np.concatenate([*parts, [high]])
+
+
+def _plan(
+    problem: Problem, lines: list[np.ndarray], cuts: Sequence[list[np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    import shapely
+
+    from permea.grids.triangulate import triangulate
+
+    assert isinstance(problem.domain, Box | Polygon)
+    bounds, outline = problem.domain.bounds[:2], problem.domain.outline
+    boxes = [region.shape for region in problem.regions if isinstance(region.shape, Box)]
+    for axis in range(2):
+        planes = [cuts[axis][1], *cuts[axis][2 + len(boxes) :]]  # those that cross the whole domain
+        lines += [np.where(np.arange(2) == axis, at, bounds.T) for at in np.concatenate(planes)]
+    interfaces = [*(shapely.LineString(line) for line in lines), *(box.outline for box in boxes)]
+    nodes, cells = triangulate(outline, interfaces, np.sqrt(outline.area) / _DIVISIONS[problem.dimension])
+    return nodes, np.sort(cells, axis=1).astype(np.int64)
+
+
+def _extruded(nodes: np.ndarray, cells: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Stack a mesh along a new axis. Cutting each prism by the order of its nodes makes neighbours agree."""
+    count = len(nodes)
+    stacked = np.column_stack([np.tile(nodes, (len(levels), 1)), levels.repeat(count)])
+    layer = np.vstack([np.hstack([cells[:, i:], cells[:, : i + 1] + count]) for i in range(cells.shape[1])])
+    layers = layer + count * np.arange(len(levels) - 1)[:, None, None]
+    return stacked, layers.reshape(-1, layer.shape[1])

@@ -1,0 +1,66 @@
+"""A problem's data at the quadrature points of a mesh."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from permea.pinn.elements.mesh import Mesh
+from permea.pinn.elements.simplex import Element, barycentric
+from permea.problem.domain import Circle, Side
+from permea.problem.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    problem: Problem
+    mesh: Mesh
+    element: Element
+    conductances: np.ndarray  # (cells, points or 1, d, d): K as the unit simplex sees it
+    sources: np.ndarray  # (cells, functions): the integral of q times each
+    sides: np.ndarray  # of each face of `mesh.rim`, its place in `domain.sides`
+    has_pressure: np.ndarray  # of each of those faces
+    rim_data: np.ndarray  # (faces, functions): coefficients of pressure less datum, or moments of outflow
+    datum: float  # subtracted from pressures, so that a large common level costs no digits
+    mismatch: float  # with no pressure boundary: net injection over gross, taken out of the data
+
+    @classmethod
+    def of(cls, problem: Problem, mesh: Mesh, element: Element) -> Self:
+        points = mesh.place(element.points)
+        sources = problem.source(points) * mesh.volumes[:, None] * element.weights
+        sources = sources @ element.values[:, : element.size]
+        corners = mesh.nodes[mesh.face_nodes[mesh.rim]]
+        sides = nearest_sides(problem.sides, corners.mean(axis=1))
+        values = problem.boundary_values(sides, barycentric(element.face_points) @ corners)
+        has_pressure = problem.has_pressure[sides]
+        datum = float(np.median(values[has_pressure])) if has_pressure.any() else 0.0
+        values = np.where(has_pressure[:, None], values - datum, values * mesh.rim_areas[:, None])
+        rim_data = (values * element.face_weights) @ element.face_values
+        mismatch = 0.0
+        if not has_pressure.any() and (gross := abs(sources[:, 0]).sum() + abs(rim_data[:, 0]).sum()):
+            mismatch = (sources[:, 0].sum() - rim_data[:, 0].sum()) / gross
+            sources[:, 0] -= mismatch * abs(sources[:, 0])
+            rim_data[:, 0] += mismatch * abs(rim_data[:, 0])
+        conductances = _conductances(problem, mesh, points)
+        return cls(problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch)
+
+
+def nearest_sides(sides: tuple[Side, ...], points: np.ndarray) -> np.ndarray:
+    """The side on which each point of the boundary lies."""
+    nearest, least = np.zeros(len(points), dtype=int), np.full(len(points), np.inf)
+    for number, side in enumerate(sides):
+        beside = points - np.clip(points, np.minimum(side.start, side.end), np.maximum(side.start, side.end))
+        distances = abs((points - side.start) @ side.normal) + abs(beside).sum(axis=1)
+        nearest[distances < least], least = number, np.minimum(least, distances)
+    return nearest
+
+
+def _conductances(problem: Problem, mesh: Mesh, points: np.ndarray) -> np.ndarray:
+    has_ball = any(isinstance(region.shape, Circle) for region in problem.regions)  # no mesh follows one
+    if not has_ball and all(field.constant is not None for field in problem.permeability_fields):
+        points = points.mean(axis=1, keepdims=True)
+    zones = None if has_ball else mesh.zones.repeat(points.shape[1])
+    tensors = problem.tensor_at(points.reshape(-1, mesh.dimension), zones).reshape(*points.shape[:2], -1)
+    both_sides = np.einsum("c,cia,cjb->cabij", mesh.volumes, mesh.inverses, mesh.inverses)
+    conductances = tensors @ both_sides.reshape(len(mesh), mesh.dimension**2, -1)
+    return np.asarray(conductances.reshape(*points.shape, mesh.dimension))

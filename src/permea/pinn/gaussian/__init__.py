@@ -1,0 +1,1 @@
+"""A growing network of anisotropic Gaussian units, trained on the strong form."""

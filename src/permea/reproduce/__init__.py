@@ -1,0 +1,1 @@
+"""Published results, run by their own recipes beside ours."""
