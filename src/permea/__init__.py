@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from permea.api.fit import fit
     from permea.api.load import load
     from permea.api.solve import solve
+    from permea.api.sweep import sweep
     from permea.api.upscale import upscale
     from permea.api.verify import verify
 
@@ -24,6 +25,7 @@ __all__ = [
     "fit",
     "load",
     "solve",
+    "sweep",
     "upscale",
     "verify",
 ]

@@ -110,6 +110,33 @@ def verify(study: Path, out: Out, overrides: Set = None) -> None:
 
 
 @app.command()
+def sweep(
+    source: Annotated[Path, typer.Argument(help="A problem or study file.")],
+    out: Out,
+    table: Annotated[Path | None, typer.Option(help="A member for each row; columns set entries.")] = None,
+    files: Annotated[
+        list[str] | None, typer.Option(help="A member for each file of this folder or quoted pattern.")
+    ] = None,
+    bootstrap: Annotated[int | None, typer.Option(help="So many resamples of a study's data.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Local processes; by default one for each core.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler to run on.")] = None,
+    method: Annotated[str | None, typer.Option(help="As for solve.")] = None,
+    cells: Annotated[str | None, typer.Option(help="As for solve; also the grid of the maps.")] = None,
+    tol: Annotated[float | None, typer.Option(help="As for solve.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="As for solve, for each member.")] = None,
+    seed: Seed = 0,
+    overrides: Set = None,
+) -> None:
+    """Run many solves or fits, here or on a Dask cluster. Run it again to resume."""
+    options: dict[str, Any] = {"method": method, "cells": cells, "tol": tol, "time_limit": time_limit}
+    options |= {"table": table, "files": files, "bootstrap": bootstrap, "seed": seed, "overrides": overrides}
+    options |= {"out": out, "workers": workers, "scheduler": scheduler}
+    _run(out, lambda bar: permea.sweep(source, progress=bar, **options), saves_itself=True)
+
+
+@app.command()
 def export(
     result: Path,
     format: Annotated[str, typer.Option(help="pflotran, swof, fortran, c, python or latex.")],
@@ -151,7 +178,7 @@ def reproduce(
     print(table)
 
 
-def _run(out: Path, compute: Callable[[Progress], Any]) -> None:
+def _run(out: Path, compute: Callable[[Progress], Any], saves_itself: bool = False) -> None:
     """Compute a result, save it even if it falls short, and print it."""
     from permea.io.folders import check_destination
 
@@ -163,8 +190,9 @@ def _run(out: Path, compute: Callable[[Progress], Any]) -> None:
                 result = compute(bar)
             except NotConverged as error:
                 result, shortfall = error.result, error
-            bar("writing the report", 1.0)
-            result.save(out)
+            if not saves_itself:
+                bar("writing the report", 1.0)
+                result.save(out)
     print(f"{result}\nReport: {out / 'report.html'}")
     if shortfall:
         _fail(shortfall, NOT_CONVERGED)

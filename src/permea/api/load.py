@@ -12,13 +12,15 @@ from permea.io.folders import read_summary
 
 _CLASSES = {
     "solve": ("permea.api.solution", "Solution"),
+    "family": ("permea.api.family", "Family"),
+    "sweep": ("permea.api.sweep", "Sweep"),
     "fit": ("permea.api.fit", "Fit"),
     "verify": ("permea.api.verify", "Verification"),
 }
 
 
 def load(folder: str | PathLike[str]) -> Result:
-    """The result that `solve`, `fit` or `verify` saved in `folder`, with identical values."""
+    """The result that `solve`, `fit`, `verify` or `sweep` saved in `folder`, with identical values."""
     summary = read_summary(Path(folder))
     try:
         module, name = _CLASSES[summary["kind"]]

@@ -62,9 +62,11 @@ class Table(BaseModel):
 T = TypeVar("T", bound=Table)
 
 
-def read_document(source: Source, overrides: Overrides = None) -> Document:
-    """Read a TOML file, or copy a mapping of the same form, and apply the overrides."""
-    if isinstance(source, Mapping):
+def read_document(source: Source | Document, overrides: Overrides = None) -> Document:
+    """Read a TOML file, or copy a document or a mapping of the same form, and apply the overrides."""
+    if isinstance(source, Document):
+        document = Document(_copy(source.entries), source.folder, source.name)
+    elif isinstance(source, Mapping):
         document = Document(_copy(source), Path(), "input")
     elif isinstance(source, str | PathLike):
         path = Path(source)
