@@ -49,7 +49,9 @@ def reproduce(out: Path, progress: Progress = silent) -> str:
     progress("writing the report", 0.8)
     figure = _plots(truth, theirs, ours, our_runs)
     blocks = [Rows("The two recipes", _HEADER, rows), Picture("The notebook's four plots", figure)]
-    summary = summarise("reproduction", read_document(_STUDY), 0, converged=ours.converged, table=[_HEADER, *rows])
+    summary = summarise(
+        "reproduction", read_document(_STUDY), 0, converged=ours.converged, table=[_HEADER, *rows]
+    )
     with folders.replacing(out) as stage:
         figure.savefig(stage / "plots.png")
         page = render({**summary, "input_name": "the closure notebook"}, ["The true law is Se^3."], blocks)
@@ -95,7 +97,13 @@ def _plots(truth: np.ndarray, theirs: recipe.Trained, ours: Fit, our_runs: np.nd
     points = recipe.TEST_SATURATIONS
     closure.plot(points, recipe.power_law(points), color="0.75", linewidth=5, label="truth")
     closure.plot(points, theirs.network, "--", color="C1", label="notebook's network")
-    closure.plot(points, recipe.power_law(points, theirs.scale, theirs.exponent), ":", color="C3", label="notebook's formula")
+    closure.plot(
+        points,
+        recipe.power_law(points, theirs.scale, theirs.exponent),
+        ":",
+        color="C3",
+        label="notebook's formula",
+    )
     closure.plot(points, ours.laws["k_rel"](points), color="C0", label="permea")
     closure.set(title="Relative permeability", xlabel="S", ylabel="k_rel")
 
@@ -110,7 +118,9 @@ def _plots(truth: np.ndarray, theirs: recipe.Trained, ours: Fit, our_runs: np.nd
         final.plot(recipe.SATURATION[chosen], runs[-1, 2, chosen], marker="o", label=label, **style)
     for name, height in zip(_STOCKS, truth[-2, :, _SHOWN_RUN], strict=True):
         run.annotate(name, (recipe.STEPS - 1, height), xytext=(0, 8), textcoords="offset points")
-    run.set(title=f"The run at S = {recipe.SATURATION[_SHOWN_RUN]}, mass {recipe.MASS[_SHOWN_RUN]}", xlabel="step")
+    run.set(
+        title=f"The run at S = {recipe.SATURATION[_SHOWN_RUN]}, mass {recipe.MASS[_SHOWN_RUN]}", xlabel="step"
+    )
     final.set(title=f"Sorbed at the last step, mass {_SHOWN_MASS}", xlabel="S", ylabel="C_sorb")
     for axes in figure.axes:
         axes.legend()

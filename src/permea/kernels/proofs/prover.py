@@ -69,7 +69,11 @@ class Prover:
         for stage, _ in enumerate(self._attempts(induction)):
             if not (unproved := [claim for claim in self._unproved(induction) if claim in claims]):
                 return True
-            if stage == 0 and dt is not None and any(self._aim(dt, [claim], 1) for claim in unproved[:_AIMED]):
+            if (
+                stage == 0
+                and dt is not None
+                and any(self._aim(dt, [claim], 1) for claim in unproved[:_AIMED])
+            ):
                 break
         return False
 
@@ -77,7 +81,9 @@ class Prover:
         """The largest step at which everything is proved: None for no limit, 0 if none is found."""
         dt, claims = self.setting.kernel.dt, list(self.setting.claims)
         # Runs are cheaper than proofs, and the largest step that none refutes can usually be proved.
-        likely, refuted = self._boundary(lambda trial: not self._simulate(trial, claims, _TRIAL_RUN), holds_now)
+        likely, refuted = self._boundary(
+            lambda trial: not self._simulate(trial, claims, _TRIAL_RUN), holds_now
+        )
         if holds_now and refuted == math.inf and self.holds(None):
             return None
         if likely in (0, dt) or (refuted < math.inf and self.holds(likely)):
@@ -85,7 +91,7 @@ class Prover:
         return self._boundary(self.holds, holds_now)[0]
 
     def _boundary(self, passes: Callable[[float], bool], passes_now: bool) -> tuple[float, float]:
-        """A step that passes and the next that does not, by growing strides from the kernel's and bisection."""
+        """A step that passes and the next that does not: strides from the kernel's, then bisection."""
         dt = self.setting.kernel.dt
         good, bad = (dt, math.inf) if passes_now else (0.0, dt)
         strides = iter(_DT_FACTORS)
