@@ -74,10 +74,11 @@ class Family(Result):
             f"Trained one network for {ranges} in {self.seconds:.1f} s."
             if self.converged
             else f"Not converged: {self.shortfall}.",
-            f"  error     {worst['error'] or 0:.1e} (tolerance {self.tol:g}): the worst of {len(self.checks)} "
-            f"checked members, at {where}",
-            f"  flux      -K grad u, with an error of up to {self.flux_error_estimate:.1e} over the same members",
-            f"  pressure  {self.min:.6g} to {self.max:.6g} (before bounds: {self.raw_min:.6g} to {self.raw_max:.6g})",
+            f"  error     {worst['error'] or 0:.1e} (tolerance {self.tol:g}): "
+            f"the worst of {len(self.checks)} checked members, at {where}",
+            f"  flux      -K grad u, with an error of up to {self.flux_error_estimate:.1e} in those members",
+            f"  pressure  {self.min:.6g} to {self.max:.6g} "
+            f"(before bounds: {self.raw_min:.6g} to {self.raw_max:.6g})",
             f"  network   {self.network.describe()}",
         ]
 

@@ -59,6 +59,7 @@ def _errors(summary: Mapping[str, Any], history: np.ndarray) -> Picture:
         axes.axhline(summary["tol"], color="tab:red", linestyle="--")
     caption = (
         "Left: each training member's error on the trunk's mesh, before the network learned from it. "
-        f"Right: the checked members. The dashed line is the tolerance; errors below {floor:.0e} are drawn there."
+        f"Right: the checked members. The dashed line is the tolerance; "
+        f"errors below {floor:.0e} are drawn there."
     )
     return Picture("Errors", figure, caption)

@@ -26,7 +26,10 @@ def sweep_blocks(
         blocks.append(Rows("Over the converged members", ("", *statistics.columns), _cells(rows)))
     shown = table.sort_values("cause", key=lambda causes: causes == "", kind="stable").head(_SHOWN_MEMBERS)
     caption = f"Members that fell short come first. All {len(table):,} are in table.csv."
-    return [*blocks, Rows("Members", list(table.columns), _cells(list(shown.itertuples(index=False))), caption)]
+    return [
+        *blocks,
+        Rows("Members", list(table.columns), _cells(list(shown.itertuples(index=False))), caption),
+    ]
 
 
 def _cells(rows: list[tuple]) -> list[list[object]]:
@@ -44,7 +47,12 @@ def _maps(grid: Grid, maps: Mapping[str, np.ndarray]) -> Picture:
     figure.set_layout_engine("constrained")
     panels = iter(figure.subplots(2, 3).flat)
     limits = np.nanmin(maps["p10"]), np.nanmax(maps["p90"])
-    for name, title in (("p10", "10th percentile"), ("p50", "median"), ("p90", "90th percentile"), ("mean", "mean")):
+    for name, title in (
+        ("p10", "10th percentile"),
+        ("p50", "median"),
+        ("p90", "90th percentile"),
+        ("mean", "mean"),
+    ):
         raster.draw(next(panels), maps[name][raster.cells], title, limits=limits)
     for values, title in ((maps["std"], "standard deviation"), (maps["p90"] - maps["p10"], "90th less 10th")):
         raster.draw(next(panels), values[raster.cells], title, "magma")

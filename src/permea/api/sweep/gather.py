@@ -17,14 +17,15 @@ _NOT_RUN = Outcome(FAILED, "not run: the scheduler was lost. Run the sweep again
 
 
 def table_of(members: list[Member], keys: list[str], journal: Journal) -> pd.DataFrame:
-    rows = []
-    for member, key in zip(members, keys, strict=True):
+    """A setting that has the name of a finding is marked as input."""
+    rows, causes = [], []
+    for key in keys:
         outcome = journal.read(key) or _NOT_RUN
-        row = {NAME: member.name, "status": outcome.status, **outcome.findings, "cause": outcome.cause}
-        settings = {f"{name} (input)" if name in row else name: x for name, x in member.settings.items()}
-        rows.append({NAME: member.name, **settings, **row})
-    table = pd.DataFrame(rows)
-    return table[[*table.columns.drop("cause"), "cause"]]
+        rows.append({"status": outcome.status, **outcome.findings})
+        causes.append(outcome.cause)
+    found = pd.DataFrame(rows).assign(cause=causes)
+    given = pd.DataFrame([{NAME: member.name, **member.settings} for member in members])
+    return given.join(found, lsuffix=" (input)")
 
 
 def maps_of(keys: list[str], journal: Journal) -> dict[str, np.ndarray]:

@@ -32,6 +32,8 @@ class Journal:
         try:
             with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as stored:
                 status, cause, findings, names = json.loads(stored["row"].tobytes())
-                return Outcome(status, cause, findings, {name: stored[f"arr_{i}"] for i, name in enumerate(names)})
+                return Outcome(
+                    status, cause, findings, {name: stored[f"arr_{i}"] for i, name in enumerate(names)}
+                )
         except (OSError, EOFError, KeyError, ValueError, BadZipFile):
             return None

@@ -1,8 +1,6 @@
 """Who is in a sweep: the rows of a table, a set of files, or resamples of a study's data."""
 
 import glob
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -20,27 +18,14 @@ MAX_MEMBERS = 100_000
 NAME = "member"
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]
 
-_FILE_KEYS = {"cells", "grid", "mesh", "file"}
-
 
 @dataclass(frozen=True, eq=False)
 class Member:
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)  # its columns in the sweep's table
     overrides: Overrides = None
+    data: Path | None = None  # in place of a study's own
     resample: int | None = None  # numbers a bootstrap sample
-
-    def key(self, document: Document, shared: str, digests: dict[Path, str]) -> str:
-        """Changes with whatever changes the outcome, down to the contents of the files that the input names."""
-        entries = read_document(document, self.overrides).entries
-        paths = _named_files(entries, document.folder)
-        for path in set(paths) - digests.keys():
-            try:
-                with path.open("rb") as file:
-                    digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
-            except OSError:
-                digests[path] = ""  # the member will fail, and say why
-        return fingerprint([entries, self.resample, [digests[path] for path in paths], shared])
 
 
 def is_study(document: Document) -> bool:
@@ -67,24 +52,6 @@ def members_of(document: Document, table: Any, files: Files | None, bootstrap: i
                 f"--table, or one value with --set parameters.{name}=VALUE"
             )
     return members
-
-
-def fingerprint(value: Any) -> str:
-    """Arrays, DataFrames and functions count by their pickled bytes, which are only hashed."""
-    import cloudpickle
-
-    text = json.dumps(value, default=lambda part: hashlib.sha256(cloudpickle.dumps(part)).hexdigest())
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-def _named_files(entry: Any, folder: Path, key: str = "") -> list[Path]:
-    if isinstance(entry, dict):
-        return [path for name, item in entry.items() for path in _named_files(item, folder, name)]
-    if isinstance(entry, list):
-        return [path for item in entry for path in _named_files(item, folder, key)]
-    if not isinstance(entry, str) or key not in _FILE_KEYS:
-        return []
-    return [path for path in (folder / entry, folder / entry.rpartition("#")[0]) if path.is_file()]
 
 
 def _rows(document: Document, table: DataTable) -> list[Member]:
@@ -146,14 +113,15 @@ def _paths(files: Files) -> list[Path]:
 
 
 def _files(document: Document, paths: list[Path]) -> list[Member]:
-    key = _file_key(document)
     alike = len({path.name for path in paths}) < len(paths)
-    return [Member(str(path) if alike else path.name, {}, {key: path.resolve()}) for path in paths]
+    named = {str(path) if alike else path.name: path.absolute() for path in paths}
+    if is_study(document):
+        return [Member(name, data=path) for name, path in named.items()]
+    key = _file_key(document)
+    return [Member(name, overrides={key: path}) for name, path in named.items()]
 
 
 def _file_key(document: Document) -> str:
-    if is_study(document):
-        return "data.file"
     for table, key in (("permeability", "cells"), ("domain", "grid"), ("domain", "mesh")):
         if isinstance(document.entries.get(table), dict) and key in document.entries[table]:
             return f"{table}.{key}"

@@ -48,15 +48,21 @@ class Sweep(Result):
         width = max(map(len, statistics.index), default=0)
         for name, row in statistics.iterrows():
             some = f" (in {row.members:.0f} members)" if row.members < self.counts[OK] else ""
-            lines.append(f"  {name:<{width}}  mean {row['mean']:<11.5g} 5% to 95%: {row.p5:.5g} to {row.p95:.5g}{some}")
+            lines.append(
+                f"  {name:<{width}}  mean {row['mean']:<11.5g} 5% to 95%: {row.p5:.5g} to {row.p95:.5g}{some}"
+            )
         short = self.table[self.table["status"] != OK]
         if len(short):
             lines.append("Left out of the statistics:")
-            lines += [f"  member {row[NAME]}: {row.cause}" for _, row in short.head(_SHOWN_FAILURES).iterrows()]
+            lines += [
+                f"  member {row[NAME]}: {row.cause}" for _, row in short.head(_SHOWN_FAILURES).iterrows()
+            ]
         if len(short) > _SHOWN_FAILURES:
             lines.append(f"  and {len(short) - _SHOWN_FAILURES:,} more")
         if "error_estimate" not in self.table and self.maps:
-            lines.append("The finite volumes' grid error is not estimated; check a member with finer --cells.")
+            lines.append(
+                "The finite volumes' grid error is not estimated; check a member with finer --cells."
+            )
         return lines
 
     def report(self) -> list[Block]:
@@ -67,7 +73,10 @@ class Sweep(Result):
     def write_data(self, folder: Path) -> None:
         safe = self.table.map(_as_cell).rename(columns=_as_cell)
         safe.to_csv(folder / "table.csv", index=False, lineterminator="\n")
-        exact = {"table": self.table.to_dict("list"), "curves": {name: curve.to_dict("tight") for name, curve in self.curves.items()}}
+        exact = {
+            "table": self.table.to_dict("list"),
+            "curves": {name: curve.to_dict("tight") for name, curve in self.curves.items()},
+        }
         arrays: dict[str, Any] = {**self.maps, "tables": np.frombuffer(json.dumps(exact).encode(), np.uint8)}
         np.savez(folder / "sweep.npz", **arrays)
         for name, curve in self.curves.items():

@@ -9,12 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-
-from permea import __version__
 from permea.api.result import summarise
 from permea.api.sweep.gather import curves_of, maps_of, table_of
 from permea.api.sweep.journal import Journal
-from permea.api.sweep.members import Files, Member, fingerprint, is_study, members_of
+from permea.api.sweep.keys import keys_of
+from permea.api.sweep.members import Files, Member, is_study, members_of
 from permea.api.sweep.result import Sweep
 from permea.api.sweep.task import BAD_INPUT, NOT_CONVERGED, OK, Job
 from permea.api.sweep.workers import on_cluster, on_processes
@@ -57,13 +56,16 @@ def sweep(
         check_destination(Path(out))
     members = members_of(document, table, files, bootstrap)
     grid = None if is_study(document) else _map_grid(document, members, cells)
-    job, digests = Job(document, seed, options, grid.cell_centres if grid else None), dict[Path, str]()
-    shared = fingerprint([__version__, seed, options, job.points])
-    keys = [member.key(document, shared, digests) for member in members]
+    job = Job(document, seed, options, grid.cell_centres if grid else None)
+    keys = keys_of(job, members)
     with ExitStack() as stack:
-        folder = f"{Path(out).resolve()}.members" if out else stack.enter_context(tempfile.TemporaryDirectory())
+        folder = (
+            f"{Path(out).resolve()}.members" if out else stack.enter_context(tempfile.TemporaryDirectory())
+        )
         journal = Journal(Path(folder))
-        resumed = _run_missing(job, dict(zip(keys, members, strict=True)), journal, workers, scheduler, progress)
+        resumed = _run_missing(
+            job, dict(zip(keys, members, strict=True)), journal, workers, scheduler, progress
+        )
         progress("gathering the members", 1.0)
         rows = table_of(members, keys, journal)
         good = [key for key, status in zip(keys, rows["status"], strict=True) if status == OK]
@@ -88,13 +90,20 @@ def sweep(
     if out is not None:
         result.save(out)
     if not result.converged:
-        raise NotConverged(f"{len(members) - len(good)} of {len(members)} members fell short; the table gives each cause", result)
+        raise NotConverged(
+            f"{len(members) - len(good)} of {len(members)} members fell short; the table gives each cause",
+            result,
+        )
     return result
 
 
-def _check_options(document: Document, options: Mapping[str, Any], workers: int | None, scheduler: Any) -> None:
+def _check_options(
+    document: Document, options: Mapping[str, Any], workers: int | None, scheduler: Any
+) -> None:
     if options and is_study(document):
-        raise InputError(f"--{next(iter(options)).replace('_', '-')} is for solves, but {document.name} is a study")
+        raise InputError(
+            f"--{next(iter(options)).replace('_', '-')} is for solves, but {document.name} is a study"
+        )
     if workers is not None and (scheduler is not None or workers < 1):
         raise InputError("--workers is a positive number of local processes; a scheduler has its own workers")
 
@@ -116,16 +125,28 @@ def _map_grid(document: Document, members: list[Member], cells: Any) -> Grid:
 
 
 def _run_missing(
-    job: Job, members: Mapping[str, Member], journal: Journal, workers: int | None, scheduler: Any, progress: Progress
+    job: Job,
+    members: Mapping[str, Member],
+    journal: Journal,
+    workers: int | None,
+    scheduler: Any,
+    progress: Progress,
 ) -> set[str]:
     """Returns the keys that an earlier sweep had finished. A member that failed then is run again."""
-    finished = {key for key in members if (found := journal.read(key)) and found.status in (OK, NOT_CONVERGED)}
+    finished = {
+        key for key in members if (found := journal.read(key)) and found.status in (OK, NOT_CONVERGED)
+    }
     missing = {key: member for key, member in members.items() if key not in finished}
     if missing:
         progress(f"running {len(missing):,} of {len(members):,} members", len(finished) / len(members))
-        outcomes = on_processes(job, missing, workers) if scheduler is None else on_cluster(job, missing, scheduler)
+        outcomes = (
+            on_processes(job, missing, workers) if scheduler is None else on_cluster(job, missing, scheduler)
+        )
         with closing(outcomes):
             for done, (key, outcome) in enumerate(outcomes, start=len(finished) + 1):
                 journal.record(key, outcome)
-                progress(f"{10 * (10 * done // len(members))}% done: {done:,} of {len(members):,}", done / len(members))
+                progress(
+                    f"past {10 * (10 * done // len(members))}%: {done:,} of {len(members):,} are done",
+                    done / len(members),
+                )
     return finished

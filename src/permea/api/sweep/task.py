@@ -10,7 +10,6 @@ import numpy as np
 from permea.api.sweep.members import Member, is_study
 from permea.errors import InputError, NotConverged
 from permea.io.documents import Document, read_document
-from permea.progress import silent
 
 if TYPE_CHECKING:
     from permea.kernels.model import Observations
@@ -50,7 +49,7 @@ def run_member(job: Job, member: Member) -> Outcome:
         with _ONE_AT_A_TIME, threadpool_limits(1):
             document = read_document(job.document, member.overrides)
             try:
-                result, status, cause = _compute(job, document, member.resample), OK, ""
+                result, status, cause = _compute(job, document, member), OK, ""
             except NotConverged as shortfall:
                 result, status, cause = shortfall.result, NOT_CONVERGED, str(shortfall)
             findings, arrays = _of_fit(result) if is_study(document) else _of_solve(result, job.points)
@@ -80,7 +79,7 @@ def resampled(observations: "Observations", random: np.random.Generator) -> "Obs
     return replace(observations, weight=weight * np.sqrt(counts))
 
 
-def _compute(job: Job, document: Document, resample: int | None) -> Any:
+def _compute(job: Job, document: Document, member: Member) -> Any:
     if not is_study(document):
         from permea.api.solve import solve
 
@@ -88,10 +87,10 @@ def _compute(job: Job, document: Document, resample: int | None) -> Any:
     from permea.api.fit import fit_model
     from permea.io.study_file import read_study
 
-    model, document = read_study(document)
-    if resample is not None:
-        model.observations = resampled(model.observations, np.random.default_rng([job.seed, resample]))
-    return fit_model(model, document, seed=job.seed, progress=silent)
+    model, document = read_study(document, member.data)
+    if member.resample is not None:
+        model.observations = resampled(model.observations, np.random.default_rng([job.seed, member.resample]))
+    return fit_model(model, document, seed=job.seed)
 
 
 def _of_solve(solution: Any, points: np.ndarray | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -106,7 +105,9 @@ def _of_fit(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     }
     findings["closures"] = {name: {key: law[key] for key in _LAW_KEYS} for name, law in fit.closures.items()}
     curves = {
-        f"{name} of {law.closure.arguments[0]}": np.array([law.table[law.closure.arguments[0]], law.table["value"]])
+        f"{name} of {law.closure.arguments[0]}": np.array(
+            [law.table[law.closure.arguments[0]], law.table["value"]]
+        )
         for name, law in fit.laws.items()
         if len(law.closure.arguments) == 1
     }

@@ -66,7 +66,9 @@ def on_cluster(job: Job, members: Mapping[str, Member], scheduler: Any) -> Outco
                 raise InputError(f"--scheduler {scheduler}: no Dask scheduler answers: {error}") from None
         # A task, and not scattered data, so that the scheduler can make it again if its holder is lost.
         shared = client.submit(lambda: job, pure=False)
-        futures = client.map(lambda member, job: run_member(job, member), list(members.values()), job=shared, pure=False)
+        futures = client.map(
+            lambda member, job: run_member(job, member), list(members.values()), job=shared, pure=False
+        )
         keys = dict(zip(futures, members, strict=True))
         finished = distributed.as_completed(futures, loop=client.loop)
         del futures
