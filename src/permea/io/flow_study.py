@@ -11,12 +11,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from permea.errors import InputError
-from permea.expressions import parse
 from permea.io.documents import Document, Table, validate
 from permea.io.flow_data import read_flow_data
 from permea.io.flow_tables import ADDED_TABLES, read_additions, without
-from permea.io.parameters import parameter_ranges, with_values_filled_in
-from permea.io.problem_file import _problem, _ProblemTable
+from permea.io.parameters import parameter_ranges
+from permea.io.problem_file import read_template
 from permea.io.study_file import _check_names
 from permea.io.study_tables import ClosureTable, ConstantTable, Finite, Names, Positive
 from permea.kernels.flow.field import SmoothField
@@ -25,11 +24,12 @@ from permea.kernels.flow.staging import flow_model
 from permea.kernels.flow.study import CONCENTRATION, FlowStudy
 from permea.kernels.model import UNBOUNDED, Closure, Model
 from permea.problem.fields import AXES
-from permea.problem.fields import Field as Formula
 from permea.problem.problem import Problem
 
 _STUDY_TABLES = ("kernel", "closure", "data")
 _POSITIVE = (0.0, math.inf)
+_K_FAMILIES = ("constant", "proportional", "linear", "exponential", "corey")
+_ISOTHERMS = ("proportional", "langmuir", "freundlich", "hill")
 
 
 def _per_axis(value: Any) -> Any:
@@ -74,7 +74,9 @@ def read_flow_study(document: Document, data: Any) -> Model:
     known = {name: x for name, x in kernel.constants.items() if not isinstance(x, ConstantTable)}
     unknown = {name: x.declare(name) for name, x in kernel.constants.items() if isinstance(x, ConstantTable)}
     given = [*known, *kernel.inputs]
-    problem, rates = _template(without(document, [*_STUDY_TABLES, *ADDED_TABLES]), [*given, *unknown])
+    for name in parameter_ranges(document):
+        raise InputError(f"parameters.{name}: a study has no ranges here; to fit it, use kernel.constants")
+    problem, rates = read_template(without(document, [*_STUDY_TABLES, *ADDED_TABLES]), [*given, *unknown])
     k, tracer = read_additions(document, problem, given, unknown)
     observations, sites, inputs = read_flow_data(document, data, problem, kernel.inputs)
     study = FlowStudy(
@@ -93,50 +95,28 @@ def read_flow_study(document: Document, data: Any) -> Model:
     return flow_model(study, kernel.cells)
 
 
-def _template(document: Document, names: list[str]) -> tuple[Problem, tuple[Formula, ...]]:
-    """The problem with its wells idle, and their rates."""
-    for name in parameter_ranges(document):
-        raise InputError(
-            f"parameters.{name}: a study has no ranges here; to fit {name}, put it in kernel.constants"
-        )
-    tables = validate(_ProblemTable, with_values_filled_in(document))
-    idle = tables.model_copy(
-        update={"well": tuple(well.model_copy(update={"rate": 0}) for well in tables.well)}
-    )
-    keys = [f"well.{i}.rate" for i in range(len(tables.well))]
-    rates = tuple(
-        Formula(key, parse(well.rate, key, names)) for key, well in zip(keys, tables.well, strict=True)
-    )
-    return _problem(idle, document, names), rates
-
-
 def _closure(tables: Mapping[str, ClosureTable]) -> Closure | None:
+    if not tables:
+        return None
     if len(tables) > 1:
         raise InputError("closure: a flow study learns one law, k(u) or an isotherm")
-    for name, table in tables.items():
-        if table.of == ["u"]:
-            closure = table.declare(
-                name,
-                Closure(
-                    name, ("u",), (UNBOUNDED,), _POSITIVE, log_value=table.range is None and not table.through
-                ),
-            )
-        elif table.of == ["C"]:
-            closure = table.declare(name, Closure(name, ("C",), (UNBOUNDED,), _POSITIVE))
-            shape = tuple(dict.fromkeys(("increasing", *closure.shape[0])))
-            if "decreasing" in shape:
-                raise InputError(f"closure.{name}.shape: an isotherm cannot decrease")
-            closure = replace(
-                closure, shape=(shape,), through=tuple(dict.fromkeys([(0.0, 0.0), *closure.through]))
-            )
-        else:
-            raise InputError(
-                f'closure.{name}.of: expected "u", for a factor k(u) on K, or "C", for an isotherm'
-            )
-        if closure.range[0] < 0:
-            raise InputError(f"closure.{name}.range: this law cannot be negative")
-        return closure
-    return None
+    ((name, table),) = tables.items()
+    if table.of == ["u"]:
+        decades = table.range is None and not table.through
+        usual = Closure(name, ("u",), (UNBOUNDED,), _POSITIVE, families=_K_FAMILIES, log_value=decades)
+        closure = table.declare(name, usual)
+    elif table.of == ["C"]:
+        closure = table.declare(name, Closure(name, ("C",), (UNBOUNDED,), _POSITIVE, families=_ISOTHERMS))
+        shape = tuple(dict.fromkeys(("increasing", *closure.shape[0])))
+        if "decreasing" in shape:
+            raise InputError(f"closure.{name}.shape: an isotherm cannot decrease")
+        through = tuple(dict.fromkeys([(0.0, 0.0), *closure.through]))
+        closure = replace(closure, shape=(shape,), through=through)
+    else:
+        raise InputError(f'closure.{name}.of: expected "u", for a factor k(u) on K, or "C", for an isotherm')
+    if closure.range[0] < 0:
+        raise InputError(f"closure.{name}.range: this law cannot be negative")
+    return closure
 
 
 def _field(entry: bool | _FieldTable, problem: Problem) -> SmoothField | None:
@@ -171,7 +151,7 @@ def _check_parts(study: FlowStudy) -> None:
             raise InputError(f"tracer: this table is required, to learn the isotherm {closure.name}")
         if tracer.sorbed:
             raise InputError(
-                f"tracer.sorbed: the isotherm is given here and also to be learned as closure.{closure.name}; keep one"
+                f"tracer.sorbed: the isotherm is given, and also learned as closure.{closure.name}; keep one"
             )
         if tracer.bulk_density.constant == 0:
             raise InputError("tracer.bulk_density: this entry is required, since the tracer sorbs")

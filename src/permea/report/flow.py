@@ -1,4 +1,4 @@
-"""The maps of a flow study."""
+"""The maps of a flow study, and a tracer's breakthrough."""
 
 from __future__ import annotations
 
@@ -7,20 +7,67 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from permea.report.page import Block
+from permea.kernels.flow.maps import drawn_grid
+from permea.kernels.flow.study import PRESSURE
+from permea.report.page import Block, Picture, new_figure
+from permea.report.raster import Raster
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 _PANELS = {
-    "log_k": ("log10 of the size of K", "viridis"),
-    "log_k_std": ("its standard deviation", "magma"),
+    "log_k": ("ln of the size of K", "viridis"),
+    "log_k_std": ("standard deviation of ln K", "magma"),
     "pressure": ("pressure", "cividis"),
     "concentration": ("concentration at the end", "Blues"),
 }
+_PIXELS, _STICKS = 240, 12
+_LEAST_RATIO = 1.05  # of the principal values, for their direction to be drawn
 
 
 def flow_blocks(
     summary: Mapping[str, Any], extras: Mapping[str, np.ndarray], runs: pd.DataFrame
 ) -> list[Block]:
-    return []
+    raster = Raster.across(drawn_grid(extras), _PIXELS)
+    names = [name for name in _PANELS if name in extras]
+    gauged = ((runs.series == PRESSURE) & (runs.run.cat.codes == 0)).to_numpy()
+    count = len(names) + int(gauged.any())
+    across = 3 if count in (3, 5) and raster.shape > 0.8 else 2
+    down = -(-count // across)
+    figure = new_figure(11, down * raster.panel_height(min(7.6 / across, 3.8 / raster.shape)))
+    figure.set_layout_engine("constrained")
+    shown = ["xyz".index(label) for label in raster.labels]
+    points = np.unique(extras["points"][np.isfinite(extras["points"][:, 0])][:, shown], axis=0)
+    caption = "The size of K is the geometric mean of its principal values."
+    for number, name in enumerate(names, start=1):
+        axes = figure.add_subplot(down, across, number)
+        raster.draw(axes, extras[name][raster.cells], *_PANELS[name])
+        axes.autoscale(False)
+        axes.plot(*points.T, "o", color="w", markeredgecolor="k", markersize=4 if len(points) < 200 else 1)
+        if name == "log_k" and _draw_directions(axes, raster, extras["permeability"][:, shown][..., shown]):
+            caption += " Strokes lie along its greatest."
+    if gauged.any():
+        axes, misfit = figure.add_subplot(down, across, count), (runs.observed - runs.fitted)[gauged]
+        largest = abs(misfit).max() or 1.0
+        raster.draw(axes, 0 * raster.cells, "measured less fitted pressure", "RdBu_r", (-largest, largest))
+        axes.autoscale(False)
+        colours = axes.images[0].to_rgba(misfit.to_numpy())
+        axes.scatter(*extras["points"][gauged][:, shown].T, c=colours, edgecolors="k", linewidths=0.5)
+    caption += " Dots are where the measurements were made." * bool(len(points))
+    caption += " The flow is that of the first run." * (summary["runs_fitted"] > 1)
+    return [Picture("The fitted flow", figure, caption + raster.note)]
+
+
+def _draw_directions(axes: Axes, raster: Raster, tensors: np.ndarray) -> bool:
+    """Whether K is anisotropic anywhere, so that there was something to draw."""
+    lattice, stride = np.zeros_like(raster.inside), _PIXELS // _STICKS
+    lattice[stride // 2 :: stride, stride // 2 :: stride] = True
+    picked = lattice[raster.inside]
+    values, vectors = np.linalg.eigh(tensors[raster.cells[picked]])
+    oblong = values[:, 1] > _LEAST_RATIO * values[:, 0]
+    if oblong.any():
+        points = raster.points[picked][oblong][:, ["xyz".index(label) for label in raster.labels]]
+        stroke = {"headwidth": 0, "headlength": 0, "headaxislength": 0, "pivot": "middle", "width": 0.005}
+        axes.quiver(*points.T, *vectors[oblong, :, 1].T, angles="xy", color="tab:red", scale=20, **stroke)
+    return bool(oblong.any())

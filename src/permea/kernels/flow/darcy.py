@@ -117,7 +117,7 @@ class Medium:
         return Change(picking(count + places, count + len(self._given)).T.tocsr(), changes)
 
     def slopes(self, gauges: Gauges, changes: Sequence[Change]) -> list[np.ndarray]:
-        """The derivatives of the readings: by the adjoint, unless there are far fewer directions than gauges."""
+        """The derivatives of the readings: by the adjoint, unless gauges far outnumber directions."""
         by_pressure = gauges.of_pressure + gauges.of_flux @ self._matrix
         readings, given = by_pressure[:, self._free], diagonal(self._given)
         direct = sparse.hstack([gauges.of_flux, by_pressure @ given], format="csr")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from permea.kernels.flow.simulator import Point, Simulator, level_name
 from permea.kernels.flow.steady import difference
 from permea.kernels.flow.study import CONCENTRATION, PRESSURE
 
-_CELL_DATA = "cell "  # starts the names of the arrays that have a row for each cell
+_GEOMETRY = ("nodes", "face_cells", "face_normals", "face_centres", "cell_centres", "cell_volumes")
+_RINGS = ("face_nodes", "cell_nodes")
+_CELL_DATA = ("pressure", "flux", "permeability", "log_k", "log_k_std", "concentration")
 
 
 def maps(
@@ -44,28 +47,24 @@ def maps(
         cells["concentration"] = (
             replace(simulator, steps=min(simulator.steps, 256)).transport(0, point, solved).final
         )
-    assert grid.cell_nodes is not None
+    geometry = {name: getattr(grid, name) for name in _GEOMETRY}
+    rings = {f"{name} {part}": x for name in _RINGS for part, x in vars(getattr(grid, name)).items()}
     return {
-        "nodes": grid.nodes,
-        "corner_offsets": grid.cell_nodes.offsets,
-        "corners": grid.cell_nodes.values,
-        "centres": grid.cell_centres,
-        "volumes": grid.cell_volumes,
+        **geometry,
+        **rings,
         "points": study.sites.point,
         **({"correlation_lengths": field.lengths} if field else {}),
-        **{_CELL_DATA + name: values for name, values in cells.items()},
+        **cells,
     }
 
 
 def cell_data(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(_CELL_DATA): x for name, x in arrays.items() if name.startswith(_CELL_DATA)}
+    return {name: arrays[name] for name in _CELL_DATA if name in arrays}
 
 
 def drawn_grid(arrays: Mapping[str, np.ndarray]) -> Grid:
-    """As much of the grid as it takes to draw it: cells, but no faces."""
-    corners, nothing = Ragged(arrays["corner_offsets"], arrays["corners"]), np.empty(0)
-    faces = Ragged(np.zeros(1), nothing), nothing, nothing, nothing
-    return Grid(arrays["nodes"], *faces, arrays["centres"], arrays["volumes"], cell_nodes=corners)
+    rings: dict[str, Any] = {x: Ragged(arrays[f"{x} offsets"], arrays[f"{x} values"]) for x in _RINGS}
+    return Grid(**{name: arrays[name] for name in _GEOMETRY} | rings)
 
 
 def _log_size(tensors: np.ndarray) -> np.ndarray:

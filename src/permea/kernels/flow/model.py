@@ -1,8 +1,8 @@
 """A flow study as the fitting code sees it: a cheap stand-in, corrected until the full solve agrees with it.
 
-A fit starts on a coarse grid, or with few time steps. Each refinement then solves in full at the current fit,
-and adds to the stand-in the difference in value and in derivatives there. The fit that this settles on is the
-full model's own, with the full model's standard errors, for a handful of full solves.
+A fit starts on a coarse grid, or with few time steps. Each refinement then solves in full at the current
+fit, and adds to the stand-in the difference in value and in derivatives there. The fit that this settles on
+is the full model's own, with the full model's standard errors, for a handful of full solves.
 """
 
 from __future__ import annotations
@@ -43,17 +43,15 @@ class FlowModel(Model):
         study = self.study = full.study
         self.closures = (study.closure,) if study.closure else ()
         self.knots = {closure.name: (full.knots,) for closure in self.closures}
-        self.observations, self.notes, self._first_notes = study.observations, notes, notes
-        self.field, self.constants = (
-            study.field,
-            study.constants + (study.field.weights if study.field else ()),
-        )
+        self.observations, self.field, self._first_notes = study.observations, study.field, notes
+        self.constants = study.constants + (study.field.weights if study.field else ())
         self.accuracy = 3e-4 if study.tracer else 1e-5
         self._full, self._coarseness = full, coarseness
         self._stand_in: Simulator | None = stand_in
         self._correction: _Correction | None = None
         self._checks: tuple[Check, ...] = ()
         self._logarithmic = np.array([x.range[0] >= 0 and x.guess > 0 for x in self.constants], dtype=bool)
+        self.notes = self._notes()
 
     def predict(self, tables: Values, constants: Values) -> np.ndarray:
         point = self._point(tables, constants)
@@ -112,6 +110,7 @@ class FlowModel(Model):
         settled = not staged or (gap <= _SETTLED and self._correction is not None)
         if self.field and not self.field.stated:
             refined._choose_length(point, exact, inverse_noise)
+        refined.notes = refined._notes()
         if settled and refined.field is self.field:
             return None
         if staged:
@@ -120,6 +119,18 @@ class FlowModel(Model):
 
     def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Mapping[str, np.ndarray]:
         return maps(self._full, self._point(tables, constants), covariance, self.field)
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = self._first_notes
+        if self.study.tracer:
+            notes += (f"The tracer was moved in about {self._full.steps} time steps.",)
+        if self.field:
+            lengths = " by ".join(dict.fromkeys(f"{x:.3g}" for x in self.field.lengths))
+            notes += (
+                f"K is multiplied by a smooth field, with a correlation length of {lengths}. "
+                "fields.vtu has ln K and its standard deviation, as log_k and log_k_std.",
+            )
+        return notes
 
     def _run_in_full(self, point: Point, inverse_noise: np.ndarray) -> tuple[np.ndarray, tuple[Check, ...]]:
         """A tracer's steps are halved until their error is lost in the noise."""
@@ -133,7 +144,6 @@ class FlowModel(Model):
             full = self._full = replace(full, steps=2 * full.steps)
             outcome, rough = full.run(point), outcome
             self.error = abs(outcome.predicted - rough.predicted)
-            self.notes = (*self._first_notes, f"The tracer was moved in about {full.steps} time steps.")
         return outcome
 
     def _correct(self, point: Point, exact: np.ndarray) -> None:
