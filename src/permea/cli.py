@@ -50,13 +50,19 @@ def _options(
 def solve(
     problem: Path,
     out: Out,
-    method: Annotated[str, typer.Option(help="auto, pinn, fv, tpfa, mpfa, mfd or ntpfa.")] = "auto",
+    method: Annotated[
+        str,
+        typer.Option(
+            help="auto, pinn, fv, tpfa, mpfa, mfd, ntpfa, or pinn-mse, -mono, -relu, -softplus, -square."
+        ),
+    ] = "auto",
     cells: Annotated[str | None, typer.Option(help="Cells along each axis, such as 256x256.")] = None,
     tol: Annotated[float | None, typer.Option(help="Relative L2 error that a network aims for.")] = None,
     seed: Seed = 0,
     time_limit: Annotated[float | None, typer.Option(help="Seconds after which training stops.")] = None,
     compare: Annotated[
-        str | None, typer.Option(help="Also solve by this method, and show the difference.")
+        str | None,
+        typer.Option(help="Also solve by this method, or on a `finer` grid, and show the difference."),
     ] = None,
     overrides: Set = None,
 ) -> None:
@@ -69,9 +75,10 @@ def solve(
 def sample(result: Path, points: Path) -> None:
     """Print a solve's pressure and flux at the points x,y[,z] of a table, as CSV."""
     with _bad_input_exits():
-        from permea.api.solution import load_solution
-
-        load_solution(result).sample(points).to_csv(sys.stdout, index=False, lineterminator="\n")
+        loaded = permea.load(result)
+        if not hasattr(loaded, "sample"):
+            raise InputError(f"{result}: this is the result of a {loaded.kind}; only a solve can be sampled")
+        loaded.sample(points).to_csv(sys.stdout, index=False, lineterminator="\n")
 
 
 @app.command()

@@ -57,18 +57,23 @@ def sample_problem(problem: Problem, grid: Grid) -> MeshedProblem:
     )
 
 
+def cell_counts(problem: Problem, cells: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """The counts that were asked for, checked; a single one serves every axis."""
+    if cells is None:
+        return None
+    cells = tuple(cells) * (problem.dimension if len(cells) == 1 else 1)
+    if len(cells) != problem.dimension:
+        raise InputError(f"cells: the domain has {problem.dimension} axes, but {len(cells)} counts are given")
+    check_cell_count(cells, "cells")
+    return cells
+
+
 def _choose_grid(
     problem: Problem, cells: tuple[int, ...] | None
 ) -> tuple[Problem, Grid, tuple[int, ...] | None, tuple[str, ...]]:
     """The problem, with its deck refined if that is asked for; its grid, cells per axis and notes."""
     domain = problem.domain
-    if cells is not None:
-        cells = tuple(cells) * (problem.dimension if len(cells) == 1 else 1)
-        if len(cells) != problem.dimension:
-            raise InputError(
-                f"cells: the domain has {problem.dimension} axes, but {len(cells)} counts are given"
-            )
-        check_cell_count(cells, "cells")
+    cells = cell_counts(problem, cells)
     if not isinstance(domain, Meshed):
         cells = cells or default_cells(problem)
         problem, grid, notes = fitted_grid(problem, cells)

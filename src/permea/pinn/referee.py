@@ -25,6 +25,7 @@ from permea.progress import Progress, silent
 FLOW_GAP = 1e-3  # the gap in energy at which flow rates are trusted
 _MAX_ENTRIES = 3e7  # in the cells' matrices together; about 1.5 GB at the peak
 _MAX_LEVELS = 60
+_ROUND_OFF = 1e-11  # relative, in a solve
 _RATE_MISFIT = 2e-6  # of the total, in any cell: a control volume that cuts cells then balances to 1e-6
 _OTHER_MISFIT = 1e-4
 _TYPED_PRECISION = 1e-6  # rates that balance this well are taken to balance
@@ -65,7 +66,9 @@ class Referee:
                 rounds = np.maximum(rounds, _rounds(bracket.pressure_gaps * mesh.divisible, mesh.dimension))
             elif bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
                 return False  # the energy is infinite, as where the given pressure jumps
-            if not rounds.any() or len(self.history) >= _MAX_LEVELS or time.monotonic() > self._deadline:
+            if not rounds.any() or self._at_round_off() or len(self.history) >= _MAX_LEVELS:
+                return False
+            if time.monotonic() > self._deadline:
                 return False
             if len(finer := mesh.refined(rounds, self._metric)) > self._capacity:
                 return False
@@ -82,15 +85,15 @@ class Referee:
 
     def distance_to(self, pressure: Callable[[np.ndarray], np.ndarray]) -> float:
         """As `error_of`, but against the solution so far."""
-        squares = self.difference(pressure) ** 2 @ self._element.weights
-        distance = np.sqrt(self.bracket.sampled.mesh.volumes @ squares)
+        difference = self.bracket.at_points(pressure) - self.bracket.broken @ self._element.values.T
+        distance = np.sqrt(self.bracket.sampled.mesh.volumes @ difference**2 @ self._element.weights)
         return float(np.nan_to_num(distance / (self.bracket.variation or 1.0), nan=np.inf))
 
-    def difference(self, pressure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """A pressure less ours, at each cell's quadrature points."""
-        points = self.bracket.sampled.mesh.place(self._element.points)
-        values = pressure(points.reshape(-1, points.shape[2])).reshape(points.shape[:2])
-        return np.asarray(values - self.bracket.sampled.datum - self.bracket.broken @ self._element.values.T)
+    def _at_round_off(self) -> bool:
+        """Whether the gap is as small as it gets, or small and no longer falling."""
+        last = self.history[-1]
+        stalled = len(self.history) > 2 and self.history[-3] < 2 * last
+        return last < _ROUND_OFF**2 or (stalled and last < 1e6 * _ROUND_OFF**2)
 
     def _solved(self, mesh: Mesh) -> Bracket:
         bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
@@ -146,13 +149,12 @@ def _degree(mesh: Mesh, tolerance: float) -> int:
     return degree
 
 
-import os
 def _metric(problem: Problem, mesh: Mesh) -> np.ndarray:
     """Lengths that stretch cells somewhat along the prevailing direction of flow."""
     tensors = problem.tensor_at(mesh.nodes[mesh.cells].mean(axis=1), mesh.zones)
     shapes = tensors / np.trace(tensors, axis1=1, axis2=2)[:, None, None]
     values, vectors = np.linalg.eigh(np.average(shapes, axis=0, weights=mesh.volumes))
-    return np.asarray(vectors * (values / values.max()) ** -float(os.environ.get("MP", 0.2)))
+    return np.asarray(vectors * (values / values.max()) ** -0.2)
 
 
 def _rounds(indicators: np.ndarray, dimension: int) -> np.ndarray:

@@ -121,6 +121,13 @@ class Meshed:
     def bounds(self) -> np.ndarray:
         return np.stack([self.grid.nodes.min(axis=0), self.grid.nodes.max(axis=0)], axis=1)
 
+    @property
+    def distinct_boundaries(self) -> list[str]:
+        """The file's own groups, and the sides of the bounding box that share no face with them."""
+        groups, sides = self.grid.boundaries, [side.names[0] for side in Box(self.bounds).sides]
+        grouped = np.concatenate([[], *(faces for name, faces in groups.items() if name not in sides)])
+        return [name for name in groups if name not in sides or not np.isin(groups[name], grouped).any()]
+
 
 @dataclass(frozen=True, eq=False)
 class Circle:

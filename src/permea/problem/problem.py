@@ -53,10 +53,10 @@ class Problem:
     @property
     def reported_boundaries(self) -> list[str]:
         """Where outflow is reported: every side, hole or group, and whatever else an entry names."""
-        if isinstance(self.domain, Meshed):
-            return list(self.domain.grid.boundaries)
-        own = [side.names[0] for side in self.domain.sides]
         named = [name for boundary in self.boundaries for name in boundary.on if name != "all"]
+        if isinstance(self.domain, Meshed):
+            return list(dict.fromkeys([*self.domain.distinct_boundaries, *named]))
+        own = [side.names[0] for side in self.domain.sides]
         return list(dict.fromkeys(own if isinstance(self.domain, Box) else own + named))
 
     def condition_on(self, names: Collection[str]) -> Boundary | None:

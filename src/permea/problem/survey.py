@@ -128,7 +128,9 @@ class _Level:
             seen = sizes.max(axis=1)
             # An unbounded formula may still be integrable: follow it down, and let the samples judge.
             reach = np.where(np.isinf(reach), 1e3 * seen + np.finfo(float).tiny, reach)
-            hidden = np.maximum(reach - 2 * seen, sizes.min(axis=1) - 2 * floor).clip(0) * volumes  # spike or dip
+            hidden = (
+                np.maximum(reach - 2 * seen, sizes.min(axis=1) - 2 * floor).clip(0) * volumes
+            )  # spike or dip
         none = np.zeros(len(low), dtype=bool)
         totals = (values * weights).sum(axis=1), (np.abs(values) * weights).sum(axis=1)
         return cls(low, high, values.size, *totals, errors, hidden, none, none)

@@ -3,6 +3,7 @@
 By the Prager-Synge identity their gap in energy bounds both errors, and shows where to refine.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -28,19 +29,15 @@ class Bracket:
 
     @classmethod
     def of(cls, sampled: Sampled) -> Self:
-        element, volumes = sampled.element, sampled.mesh.volumes
+        element, size, volumes = sampled.element, sampled.element.size, sampled.mesh.volumes
         stiffness = element.products(element.gradients, sampled.conductances)
         continuous = least_energy(sampled, stiffness)
         flux, broken = least_dissipation(sampled, stiffness)
         if not sampled.has_pressure.any():
             for pressure in (continuous, broken):
                 pressure[:, 0] -= np.average(pressure[:, 0], weights=volumes)
-        slopes = np.tensordot(continuous[:, 1:], element.gradients[:, :, 1 : element.size], (1, 2))
-        driven = np.einsum("cqij,cqj->cqi", sampled.conductances, slopes)
-        misfit = driven + np.tensordot(flux, element.values @ element.fluxes, (1, 2)).transpose(0, 2, 1)
-        gaps = np.einsum("cqi,cqij,cqj->cq", misfit, np.linalg.inv(sampled.conductances), misfit)
-        energy = np.einsum("cqi,cqi->q", driven, slopes) @ element.weights
-        return cls(sampled, continuous, broken, flux, float(energy), gaps @ element.weights)
+        energy = np.einsum("ci,cij,cj->", continuous[:, 1:], stiffness[:, 1:size, 1:size], continuous[:, 1:])
+        return cls(sampled, continuous, broken, flux, float(energy), _misfits(sampled, continuous, flux))
 
     @cached_property
     def variation(self) -> float:
@@ -70,7 +67,36 @@ class Bracket:
     def outflows(self) -> np.ndarray:
         """Through each face of each cell."""
         element = self.sampled.element
-        return np.asarray(self.local_flux @ element.flux_moments[element.size :: element.face_values.shape[1]].T)
+        return np.asarray(
+            self.local_flux @ element.flux_moments[element.size :: element.face_values.shape[1]].T
+        )
+
+    def outflow_through(self, name: str) -> float:
+        """Through the sides that answer to that name."""
+        named = np.array([name in side.names for side in self.sampled.problem.sides])
+        return float(self.outflows[self.sampled.mesh.rim][named[self.sampled.sides]].sum())
+
+    @cached_property
+    def imbalance(self) -> float:
+        """The worst of a cell's, a face's and the whole domain's, over the total flow."""
+        mesh, sources = self.sampled.mesh, self.sampled.sources[:, 0]
+        leaving, jumps = self.outflows[mesh.rim], np.bincount(mesh.faces.ravel(), self.outflows.ravel())
+        jumps[mesh.faces[mesh.rim]] = 0
+        of_cells = self.outflows.sum(axis=1) - sources
+        worst = max(abs(of_cells).max(), abs(jumps).max(), abs(leaving.sum() - sources.sum()))
+        return float(worst / ((abs(sources).sum() + abs(leaving).sum()) / 2 or 1.0))
+
+    def at_points(self, pressure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Any pressure less the datum, at each cell's quadrature points."""
+        points = self.sampled.mesh.place(self.sampled.element.points)
+        return pressure(points.reshape(-1, points.shape[2])).reshape(points.shape[:2]) - self.sampled.datum
+
+    def darcy_residuals(self, pressure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The size of `v + K grad u` in each cell, over the mean size of `v`; both in the energy norm."""
+        element, volumes = self.sampled.element, self.sampled.mesh.volumes
+        projected = (self.at_points(pressure) * element.weights) @ element.values
+        densities = _misfits(self.sampled, projected, self.local_flux).clip(0) / volumes
+        return np.asarray(np.sqrt(densities * volumes.sum() / (self.energy or 1.0)))
 
     def pressure(self) -> Piecewise:
         """The continuous one."""
@@ -82,3 +108,13 @@ class Bracket:
         mesh, element = self.sampled.mesh, self.sampled.element
         local = np.tensordot(self.local_flux, element.fluxes, (1, 2))
         return Piecewise(mesh, element.degree + 1, mesh.jacobians @ local / mesh.volumes[:, None, None])
+
+
+def _misfits(sampled: Sampled, pressure: np.ndarray, flux: np.ndarray) -> np.ndarray:
+    """The energy of `v + K grad u` in each cell."""
+    element = sampled.element
+    slopes = np.tensordot(pressure[:, 1:], element.gradients[:, :, 1 : pressure.shape[1]], (1, 2))
+    misfit = np.einsum("cqij,cqj->cqi", sampled.conductances, slopes)
+    misfit += np.tensordot(flux, element.values @ element.fluxes, (1, 2)).transpose(0, 2, 1)
+    densities = np.einsum("cqi,cqij,cqj->cq", misfit, np.linalg.inv(sampled.conductances), misfit)
+    return np.asarray(densities @ element.weights)

@@ -25,7 +25,9 @@ def least_energy(sampled: Sampled, stiffness: np.ndarray) -> np.ndarray:
     face_from_nodes = np.linalg.inv(Basis(mesh.dimension - 1, element.degree)(face_lattice[:, 1:]))
 
     loads = sampled.sources @ element.from_nodes
-    np.subtract.at(loads, (cells[~fixed, None], rim_nodes[~fixed]), sampled.rim_data[~fixed] @ face_from_nodes)
+    np.subtract.at(
+        loads, (cells[~fixed, None], rim_nodes[~fixed]), sampled.rim_data[~fixed] @ face_from_nodes
+    )
     # Each face's projected pressure at its nodes; where faces meet, their mean.
     shared = numbers[cells[fixed, None], rim_nodes[fixed]].ravel()
     pressures = sampled.rim_data[fixed] @ np.linalg.inv(face_from_nodes).T

@@ -71,7 +71,9 @@ class Mesh:
     def face_normals(self, cells: np.ndarray, corners: np.ndarray) -> np.ndarray:
         """Out of the cells, through the faces opposite those corners; as long as the faces are large."""
         slopes = np.concatenate([-self.inverses[cells].sum(axis=1, keepdims=True), self.inverses[cells]], 1)
-        return np.asarray(-self.dimension * self.volumes[cells, None] * slopes[np.arange(len(cells)), corners])
+        return np.asarray(
+            -self.dimension * self.volumes[cells, None] * slopes[np.arange(len(cells)), corners]
+        )
 
     @cached_property
     def grid(self) -> Grid:

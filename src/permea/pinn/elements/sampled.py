@@ -42,7 +42,9 @@ class Sampled:
             sources[:, 0] -= mismatch * abs(sources[:, 0])
             rim_data[:, 0] += mismatch * abs(rim_data[:, 0])
         conductances = _conductances(problem, mesh, points)
-        return cls(problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch)
+        return cls(
+            problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch
+        )
 
 
 def nearest_sides(sides: tuple[Side, ...], points: np.ndarray) -> np.ndarray:

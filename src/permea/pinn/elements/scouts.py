@@ -81,7 +81,9 @@ class Scouts:
         coefficients = (values * rule[1]) @ basis(rule[0])
         own = abs(values - coefficients @ basis(rule[0]).T) @ rule[1] * sizes
         owners, scouted = owners[owned], self.field.unchecked(points[owned])
-        missed = np.nan_to_num(abs(scouted - (coefficients[owners] * basis(local[owned])).sum(axis=1)), posinf=0)
+        missed = np.nan_to_num(
+            abs(scouted - (coefficients[owners] * basis(local[owned])).sum(axis=1)), posinf=0
+        )
         seen = np.bincount(owners, missed * np.minimum(weights[owned], sizes[owners] / 4), len(cells))
         level = np.average(coefficients[:, 0], weights=sizes) if self._is_pressure(problem) else 0.0
         magnitude = abs(self.magnitude - abs(level) * sizes.sum()) + abs(values - level) @ rule[1] @ sizes

@@ -60,10 +60,14 @@ def _linear_functions(mesh: Mesh, unknowns: np.ndarray, hats: np.ndarray) -> spa
     return functions
 
 
-def _iterate(matrix: sparse.csr_array, right_side: np.ndarray, coarse: sparse.csr_array, block: int) -> np.ndarray:
+def _iterate(
+    matrix: sparse.csr_array, right_side: np.ndarray, coarse: sparse.csr_array, block: int
+) -> np.ndarray:
     coarse_matrix = coarse.T @ matrix @ coarse
     diagonal = coarse_matrix.diagonal()
-    coarse_solve = _factorised(coarse_matrix + sparse.diags_array(np.where(diagonal > 0, 1e-12 * diagonal, 1)))
+    coarse_solve = _factorised(
+        coarse_matrix + sparse.diags_array(np.where(diagonal > 0, 1e-12 * diagonal, 1))
+    )
     runs = np.arange(len(right_side)).reshape(-1, block)
     blocks = matrix[runs.repeat(block, axis=1).ravel(), np.tile(runs, block).ravel()]
     inverses = np.linalg.inv(blocks.reshape(-1, block, block))

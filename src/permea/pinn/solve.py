@@ -1,0 +1,124 @@
+"""Solve by network: train it, bound it, measure its error and add a conservative flux."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from permea.pinn.bounds import pressure_limits
+from permea.pinn.elements.features import FeatureMesh
+from permea.pinn.flow_field import FlowField
+from permea.pinn.network import Checkpoint, Trained
+from permea.pinn.referee import FLOW_GAP, Referee
+from permea.pinn.tolerance import SMOOTH, default_tolerance
+from permea.problem.problem import Problem
+from permea.progress import Progress
+
+if TYPE_CHECKING:
+    from permea.pinn.recipes.presets import Recipe
+
+_MARGIN = 0.7  # of the tolerance: what training aims for
+_BALANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkSolution:
+    field: FlowField
+    tolerance: float | None
+    error: float
+    flow_error: float  # about the relative error of a flow rate, at worst
+    boundary_outflow: dict[str, float]
+    mass_imbalance: float
+    residuals: np.ndarray  # of Darcy's law, in each cell of the flux's mesh
+    notes: tuple[str, ...]
+    shortfall: str  # why it cannot be vouched for; empty if it can
+
+
+def solve_network(
+    problem: Problem,
+    recipe: "Recipe | None",
+    *,
+    tolerance: float | None,
+    seed: int,
+    deadline: float,
+    progress: Progress,
+    checkpoint: Checkpoint | None = None,
+) -> NetworkSolution:
+    """Without a recipe, by our own network. A recipe is run unaltered, and held only to a given tolerance."""
+    progress("Surveying the problem", 0.0)
+    aim = tolerance or default_tolerance(problem)
+    if recipe is None:
+        referee, tolerance = Referee(problem, aim, deadline, progress), aim
+        referee.sharpen(_MARGIN * aim, FLOW_GAP)
+        limits = pressure_limits(problem)
+        trained = _train(referee, aim, seed, deadline, progress)
+    else:
+        from permea.pinn.recipes.training import train
+
+        referee, limits = Referee(problem, aim), (-np.inf, np.inf)
+        trained = train(
+            problem, recipe, seed=seed, deadline=deadline, progress=progress, checkpoint=checkpoint
+        )
+        referee.sharpen(np.inf, FLOW_GAP)
+    late = time.monotonic() > deadline
+    progress("Measuring the error", 0.9)
+    network = trained.network
+    if isinstance(network, FeatureMesh):
+        error = max(referee.bracket.gap, referee.doubt)
+    else:
+        error = referee.error_of(lambda points: network.pressure(points).clip(*limits))
+    bracket = referee.bracket
+    return NetworkSolution(
+        FlowField(network, limits, bracket.flux(), trained.history),
+        tolerance,
+        error,
+        bracket.energy_gap,
+        {name: bracket.outflow_through(name) for name in problem.reported_boundaries},
+        bracket.imbalance,
+        bracket.darcy_residuals(network.pressure),
+        (*trained.notes, *_cautions(referee)),
+        _shortfall(referee, trained, error, tolerance, late),
+    )
+
+
+def _train(referee: Referee, tolerance: float, seed: int, deadline: float, progress: Progress) -> Trained:
+    """Gaussian units where the solution is smooth enough for them, and otherwise the feature mesh."""
+    notes: tuple[str, ...] = ()
+    if default_tolerance(referee.problem) == SMOOTH and max(referee.bracket.gap, referee.doubt) <= tolerance:
+        from permea.pinn.gaussian.training import train
+
+        trained = train(referee, _MARGIN * tolerance, seed, deadline, progress)
+        if trained.finished:
+            return trained
+        notes = trained.notes
+    return Trained(FeatureMesh(referee.bracket.pressure()), np.array(referee.history), True, notes)
+
+
+def _cautions(referee: Referee) -> list[str]:
+    cautions = []
+    if referee.bracket.energy_gap > 5 * FLOW_GAP:
+        cautions.append(
+            f"Flow rates may be off by {100 * referee.bracket.energy_gap:.2g}% or more: the mesh could not be "
+            "refined further. Where the given pressure jumps, the true rate is infinite."
+        )
+    if referee.misfit > 10 * _BALANCE:
+        cautions.append(
+            f"The flux's mesh follows the source only to {referee.misfit:.0e} of its total in one cell; "
+            "a control volume that cuts such a cell balances no better."
+        )
+    return cautions
+
+
+def _shortfall(referee: Referee, trained: Trained, error: float, tolerance: float | None, late: bool) -> str:
+    if not trained.finished:
+        return trained.notes[-1].rstrip(".")
+    if late:
+        return f"the time limit was reached, with an estimated error of {error:.1e}"
+    if tolerance is not None and not error <= tolerance:
+        if referee.doubt > tolerance:
+            return "the source or outflow is too narrow or too rough to be integrated to the tolerance"
+        return f"the estimated error, {error:.1e}, is above the tolerance of {tolerance:g}"
+    if not referee.bracket.imbalance <= _BALANCE:
+        return f"the flux balances only to {referee.bracket.imbalance:.1e} of the total flow"
+    return ""
