@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -169,20 +170,45 @@ def example(name: Annotated[str | None, typer.Argument()] = None) -> None:
 
 @app.command()
 def reproduce(
-    source: Annotated[str, typer.Argument(help="notebook")],
+    source: Annotated[str, typer.Argument(help="paper or notebook.")],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Folder for the tables and figures.")
     ] = None,
+    short: Annotated[
+        bool, typer.Option("--short", help="Give the paper's recipes 1% of their steps.")
+    ] = False,
+    cases: Annotated[str | None, typer.Option(help="Only these cases of the paper, such as 1a,3b.")] = None,
+    methods: Annotated[str | None, typer.Option(help="Only these rows, such as mfd,pinn-mono.")] = None,
 ) -> None:
-    """Show the published results beside ours."""
+    """Show the published results beside ours. The paper's run resumes if it is interrupted."""
+    chosen: dict[str, Any] = {
+        name: text.replace(",", " ").lower().split()
+        for name, text in (("cases", cases), ("methods", methods))
+        if text is not None
+    }
     with _bad_input_exits():
-        if source != "notebook":
-            raise InputError(unknown_name("source", source, ["notebook"]))
-        from permea.reproduce.notebook import reproduce
+        if source == "paper":
+            from permea.reproduce.paper.reproduction import reproduce as paper
 
-        with _progress_bar() as bar:
-            table = reproduce(out or Path(f"reproduced-{source}"), progress=bar)
-    print(table)
+            compute = partial(
+                paper, out or Path("reproduced-paper" + "-short" * short), short=short, **chosen
+            )
+        elif source != "notebook":
+            raise InputError(unknown_name("source", source, ["paper", "notebook"]))
+        elif chosen:
+            raise InputError("--cases and --methods apply only to the paper")
+        else:
+            from permea.reproduce.notebook import reproduce as notebook
+
+            compute = partial(notebook, out or Path("reproduced-notebook"))
+        try:
+            with _progress_bar() as bar:
+                tables = compute(progress=bar)
+        except NotConverged as error:
+            print(error.result)
+            _fail(error, NOT_CONVERGED)
+        else:
+            print(tables)
 
 
 def _run(out: Path, compute: Callable[[Progress], Any], saves_itself: bool = False) -> None:
