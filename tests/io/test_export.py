@@ -3,11 +3,14 @@
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from math import inf
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import permea
 from permea.closures.fitted import FittedLaw
@@ -27,9 +30,11 @@ def law(name, arguments, domain, text, family="expression", unit="", **parameter
     )
 
 
-def exported(format, *laws, name="study.toml", kernel=None, **options):
-    summary = {"input_name": name, "converged": True, "constants": {}, "input": {"kernel": kernel or {}}}
-    result = SimpleNamespace(laws={x.closure.name: x for x in laws}, summary=summary)
+def exported(format, *laws, name="study.toml", kernel=None, tracer=None, extras=None, **options):
+    study = {"kernel": kernel or {}, "tracer": tracer or {}}
+    summary = {"input_name": name, "converged": True, "constants": {}, "input": study}
+    summary["kernel"] = study["kernel"].get("type", "stocks")
+    result = SimpleNamespace(laws={x.closure.name: x for x in laws}, summary=summary, extras=extras or {})
     return permea.export(result, format, overrides=options)
 
 
@@ -106,6 +111,25 @@ def test_python_runs_on_numbers_and_arrays():
     exec(code("python"), scope)
     assert [eval(call, scope) for call in calls(2, repr)] == pytest.approx(expected(), rel=1e-12)
     assert scope["krw"](S) == pytest.approx(0.5 * SCALED**2.7)
+
+
+FORMULAS = st.recursive(
+    st.sampled_from(["x", "1.5", "-0.5", "2"]),
+    lambda parts: st.one_of(
+        st.builds("({}) {} ({})".format, parts, st.sampled_from("+-*/"), parts),
+        st.builds(str.format, st.sampled_from(["-({})", "({})^2", "({})^-1", "2^tanh({})"]), parts),
+    ),
+    max_leaves=8,
+)
+
+
+@given(FORMULAS)
+def test_brackets_keep_the_order_of_operations(text):
+    fitted, scope = law("f", "x", (0, 1), f"x*({text})"), {}
+    with suppress(ZeroDivisionError):  # of plain numbers
+        exec(exported("python", fitted), scope)
+        assert scope["f"](0.7) == pytest.approx(fitted(0.7), rel=1e-12, nan_ok=True)
+    assert not re.search(r"[-+*/] *-", exported("fortran", fitted).replace("d-", "d"))
 
 
 def test_latex():
@@ -216,7 +240,7 @@ def test_other_laws_are_tables(tmp_path):
     assert (saturation[0], saturation[-1]) == (0, 1)
     assert np.interp(S, saturation, values) == pytest.approx(LET_VALUES, abs=1e-4)
     pressures = table(tmp_path, card(text, "SATURATION_FUNCTION LOOKUP_TABLE"), "Pa")
-    assert np.interp(S, *pressures) == pytest.approx(4e4 * np.exp(-3 * SCALED), abs=4)
+    assert np.interp(S, *pressures) == pytest.approx(4e4 * np.exp(-3 * SCALED) * (S < 1), abs=4)
     assert f"SKIP\n{(tmp_path / 'fit_krw_liq.dat').read_text()}NOSKIP" in exported("pflotran", LET)
 
 
@@ -247,6 +271,48 @@ def test_retention_is_in_pascals_and_saturation(tmp_path):
     assert pressure == pytest.approx(1e5 * np.sqrt(scaled**-2 - 1), rel=0.01)
 
 
+@pytest.mark.parametrize("parameters", [{"theta_r": 0.1}, {}])
+def test_brooks_corey_soil_is_native_and_takes_its_unit_from_the_argument(parameters):
+    text = "0.1 + 0.3*max(0.5*h_kPa, 1)^-0.4"
+    theta = law("theta", "h_kPa", (0, 1e3), text, alpha=0.5, lam=0.4, **parameters)
+    deck = exported("pflotran", theta, law("K", "h_kPa", (0, 1e3), "7*max(0.5*h_kPa, 1)^-3"))
+    assert card(deck, "SATURATION_FUNCTION BROOKS_COREY") == pytest.approx(
+        {"LIQUID_RESIDUAL_SATURATION": 0.25, "ALPHA": 5e-4, "LAMBDA": 0.4}
+    )
+    assert card(deck, r"\w+ MODIFIED_BROOKS_COREY_LIQ")["N"] == pytest.approx(7.5)
+
+
+def test_fitted_residuals_bound_the_curves():
+    scaled = f"min(max({SE}, 0), 1)"
+    water = law("krw", "Sw", (0, 1), f"0.5*{scaled}^2.7", Swr=0.2, Sor=0.15)
+    oil = law("kro", "Sw", (0, 1), f"0.9*(1 - {scaled})^2", Swr=0.2, Sor=0.15)
+    assert read_swof(exported("swof", water, oil)) == pytest.approx(read_swof(exported("swof", KRW, KRO)))
+    title = r"\w+ MODIFIED_BROOKS_COREY_LIQ"
+    assert card(exported("pflotran", water), title) == pytest.approx(card(exported("pflotran", KRW), title))
+
+
+def test_a_core_floods_given_laws_go_with_the_fitted_one():
+    knots = np.linspace(0.2, 0.85, 14)
+    extras = {"Sw": knots, "pc": 2e5 * (0.6 - knots) ** 3, "kro": (0.85 - knots) ** 2}
+    text = exported("swof", KRW, extras=extras)
+    saturation, _, oil, pc = read_swof(text)
+    assert oil == pytest.approx(np.interp(saturation, knots, extras["kro"]), abs=1e-9)
+    assert pc == pytest.approx(np.interp(saturation, knots, extras["pc"]) / 1e5, abs=1e-9)
+    assert "WARNING" not in text
+
+
+@pytest.mark.parametrize(
+    ("unit", "study", "capacity"),
+    [
+        ("mM x cm3/g", {"kernel": {"type": "column", "bulk_density": "1.6 g/cm3"}}, 3 * 1.6),
+        ("", {"kernel": {"type": "flow"}, "tracer": {"bulk_density": 1.6}}, 3 * 1600),
+    ],
+)
+def test_isotherms_take_their_units_from_the_study(unit, study, capacity):
+    deck = exported("pflotran", law("sorbed", "C", (0, 9), "3*C/(1 + C)", unit=unit), **study)
+    assert card(deck, "fit_C")["LANGMUIR_B"] == pytest.approx(capacity)
+
+
 @pytest.mark.parametrize("text", ["1.2*C", "1.2*C^0.6", "3*C/(0.5 + C)"])
 def test_isotherms_agree_by_pflotrans_formulas(text):
     sorbed = law("sorbed", "C", (0, 10), text)
@@ -266,6 +332,8 @@ def test_isotherms_agree_by_pflotrans_formulas(text):
     [
         ("pflotran", [law("sorbed", "C", (0, 9), "C/(1 + C^2)")], {}, "no tabulated one"),
         ("pflotran", [law("rate", "T", (270, 300), "T")], {}, "no closure is a law of"),
+        ("pflotran", [law("mu", "C", (0, 9), "C/(1 + C)")], {}, "no closure is a law of"),
+        ("pflotran", [law("q", "C", (0, 9), "C")], {"kernel": {"type": "column"}}, "no single one"),
         ("pflotran", soil(0.5), {}, "suction_unit"),
         ("pflotran", [law("q", "C", (0, 9), "C")], {"species": "A\nEND"}, "not a name"),
         ("swof", [law("k", "S", (0, 1), "2*S")], {}, "no relative permeability"),

@@ -30,4 +30,4 @@ def export(result: Result | str | PathLike[str], format: str, *, overrides: Over
     fit = load(result) if isinstance(result, str | PathLike) else result
     if not getattr(fit, "laws", None):
         raise InputError(f"this {fit.kind} result holds no fitted closure, so there is no law to export")
-    return _WRITERS[format.lower()](Request(fit.laws, fit.summary, options))
+    return _WRITERS[format.lower()](Request(fit.laws, fit.summary, fit.extras, options))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from permea.expressions import Name, Node, Number
+from permea.expressions import Call, Name, Node, Number
 
 _BINDING = {
     "or": 1,
@@ -14,7 +14,7 @@ _BINDING = {
     ">=": 3,
     "+": 4,
     "-": 4,
-    "neg": 4,
+    "neg": 5,
     "*": 5,
     "/": 5,
     "**": 6,
@@ -46,17 +46,15 @@ class Notation:
             return self.call.format(name=operator, arguments=", ".join(parts))
         for position, argument in enumerate(node.arguments):
             tight = operator in ("**", "neg") or position == 1
-            if (
-                self._binding(argument) < _BINDING[operator] + tight
-                and (operator, position) not in self.enclosed
-            ):
+            binding = self._binding(argument)
+            if tight and parts[position].startswith("-"):  # Fortran takes no sign after an operator
+                binding = min(binding, _BINDING["-"])
+            if binding < _BINDING[operator] + tight and (operator, position) not in self.enclosed:
                 parts[position] = self.brackets.format(parts[position])
         default = "-{}" if operator == "neg" else f"{{}} {operator} {{}}"
         return self.operators.get(operator, default).format(*parts)
 
     def _binding(self, node: Node) -> int:
-        if isinstance(node, Number):
-            return _BINDING["neg"] if str(node.value).startswith("-") else _ATOM
-        if isinstance(node, Name) or node.operator in self.functions:
+        if not isinstance(node, Call) or node.operator in self.functions:
             return _ATOM
         return _BINDING.get(node.operator, _ATOM)

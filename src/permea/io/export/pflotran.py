@@ -1,6 +1,7 @@
 """Laws as PFLOTRAN's CHARACTERISTIC_CURVES and ISOTHERM_REACTIONS blocks."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from permea.io.export.pflotran_cards import MAX_WORD, Card, is_same, word
 from permea.io.export.pflotran_curves import curves
 from permea.io.export.request import Request, commented
 from permea.io.export.roles import ROLES, cast, credits
-from permea.io.units import to_si
+from permea.io.units import read_unit, to_si
 
 _NEEDED = {"pc": "a SATURATION_FUNCTION", "wetting": "a PERMEABILITY_FUNCTION for the liquid"}
 
@@ -56,17 +57,17 @@ def _isotherm(request: Request, law: FittedLaw, notes: list[str]) -> Card:
     species = options.species or word(law.closure.arguments[0])
     if not re.fullmatch(rf"[A-Za-z(][\w()+.:-]{{0,{MAX_WORD - 1}}}", species, re.ASCII):
         raise InputError(f"species: {species!r} is not a name that PFLOTRAN reads as one word")
-    density = options.bulk_density or request.kernel.get("bulk_density")
-    to_bulk = options.molality * (to_si(density, "density", "bulk_density") if density else 1)
+    molality_per_unit = options.molality or _molality(law)
+    to_bulk = molality_per_unit * _solid_per_bulk(request)
     notes += [
         f"Put ISOTHERM_REACTIONS under CHEMISTRY, SORPTION. Its species is {species} (--set species).",
-        f"One unit of {law.closure.arguments[0]} is taken as {options.molality:g} mol/kg of water, and one "
+        f"One unit of {law.closure.arguments[0]} is taken as {molality_per_unit:g} mol/kg of water, and one "
         f"of {name} as {to_bulk:g} mol/m^3 of bulk (--set molality, bulk_density).",
     ]
     high = law.closure.domain[0][1]
     amounts = np.geomspace(1e-4, 1, 101) * (high if np.isfinite(high) else 10 * law.data_range[0][1])
     amounts = amounts[amounts >= law.closure.domain[0][0]]
-    molality, sorbed = amounts * options.molality, law(amounts) * to_bulk
+    molality, sorbed = amounts * molality_per_unit, law(amounts) * to_bulk
     for entries, native in _native_isotherms(molality, sorbed):
         if is_same(sorbed, native) and all(isinstance(x, str) or x > 0 for x in entries.values()):
             return Card(species, entries)
@@ -75,6 +76,31 @@ def _isotherm(request: Request, law: FittedLaw, notes: list[str]) -> Card:
         f"has no tabulated one; fit again with --set closure.{name}.family=langmuir or freundlich, "
         "or export as fortran"
     )
+
+
+def _molality(law: FittedLaw) -> float:
+    """A column's isotherm names its concentration's unit. A litre of water is taken as a kilogram."""
+    text, per_mass, _ = law.closure.unit.partition(" x cm3/g")
+    with suppress(InputError):
+        unit, molar = read_unit(text, "molality"), read_unit("mol/L", "molality")
+        if per_mass and unit.powers == molar.powers:
+            return unit.size / molar.size
+    return 1.0
+
+
+def _solid_per_bulk(request: Request) -> float:
+    """The bulk density in kg/m3, by which a law in cm3/g becomes one per volume; 1 if it already is."""
+    if density := request.options.bulk_density or request.kernel.get("bulk_density"):
+        return to_si(density, "density", "bulk_density")
+    if request.summary["kernel"] not in ("column", "flow"):
+        return 1.0
+    # A tracer's sorbed amount times its bulk density is per litre of bulk, in any consistent units.
+    density = request.summary["input"].get("tracer", {}).get("bulk_density")
+    if not isinstance(density, int | float):
+        raise InputError(
+            'bulk_density: the study has no single one; give it, as in --set bulk_density="1.5 g/cm3"'
+        )
+    return 1e3 * density
 
 
 def _native_isotherms(c: np.ndarray, s: np.ndarray) -> list[tuple[dict[str, float | str], np.ndarray]]:

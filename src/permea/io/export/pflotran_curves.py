@@ -1,6 +1,7 @@
 """PFLOTRAN's functions of saturation: a native form where one is the same function, else a table."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ _SCALED = np.linspace(0.01, 1, 100)  # where a native form is compared with the 
 _MAX_PRESSURE = 1e9  # Pa; PFLOTRAN's own default cap
 
 
+_Form = tuple[str, dict[str, float], np.ndarray]  # a native keyword, its entries, and the values they give
+
+
+class _Retention(NamedTuple):
+    """A native retention curve, and the scaled saturation that it gives at some suctions."""
+
+    card: Card
+    suctions: np.ndarray
+    scaled: np.ndarray
+
+
 def curves(request: Request, laws: Mapping[str, FittedLaw], notes: list[str]) -> dict[str, Card]:
     """The cards for those of `pc`, `wetting` and `nonwetting` that the laws give."""
     cards = {}
@@ -31,6 +43,10 @@ def curves(request: Request, laws: Mapping[str, FittedLaw], notes: list[str]) ->
         table[1] = monotone(table[1], laws["pc"].closure.name, rising=False) * pascals_per_unit(
             request, laws["pc"]
         )
+        if table[1, -1] > 0:  # PFLOTRAN misreads a pressure below the last row's
+            notes.append(f"Capillary pressure steps from {table[1, -1]:.4g} Pa to 0 at full saturation.")
+            table = np.insert(table, -1, [1 - STEP / 2, table[1, -1]], axis=1)
+            table[1, -1] = 0
         cards["pc"] = _pressure_table(laws["pc"], table)
     for role in ("wetting", "nonwetting"):
         if role in laws:
@@ -55,7 +71,7 @@ def _permeability(law: FittedLaw, is_gas: bool) -> Card:
 
 def _native_permeabilities(
     law: FittedLaw, scaled: np.ndarray, values: np.ndarray, is_gas: bool
-) -> Iterator[tuple[str, dict[str, float], np.ndarray]]:
+) -> Iterator[_Form]:
     high = saturation_range(law)[1]
     if not is_gas and high == 1:  # these two have neither a gas residual nor an end point
         if m := law.parameters.get("m"):
@@ -91,7 +107,7 @@ def _soil(
     request: Request, retention: FittedLaw, conductivity: FittedLaw | None, notes: list[str]
 ) -> dict[str, Card]:
     """Laws of suction as functions of saturation: the water content over its value at no suction."""
-    pascals, name = pascals_per_suction(request), retention.closure.name
+    pascals, name = pascals_per_suction(request, retention), retention.closure.name
     wettest, driest = retention.closure.domain[0]
     driest = min(driest, _MAX_PRESSURE / pascals)
     if wettest < 0:
@@ -109,42 +125,54 @@ def _soil(
 
         return _distinct_saturations(rows(columns, -suctions, relative=True))
 
-    native = _van_genuchten(retention, driest)
-    if native:
-        residual, alpha, m, scaled = native
-        cards = {
-            "pc": Card(
-                "SATURATION_FUNCTION VAN_GENUCHTEN", {_LIQUID: residual, "ALPHA": alpha / pascals, "M": m}
-            )
-        }
-    else:
-        cards = {"pc": _pressure_table(retention, table(None, pascals))}
+    native = _native_retention(retention, driest, pascals)
+    cards = {"pc": native.card if native else _pressure_table(retention, table(None, pascals))}
     if conductivity is None:
         return cards
+    residual = {_LIQUID: float(cards["pc"].entries[_LIQUID])}
     saturated = float(conductivity(0.0))
     notes.append(f"Relative permeability is {conductivity.closure.name} over {saturated:.8g}.")
-    if native and is_same(conductivity(_probes(alpha, driest)) / saturated, _mualem(scaled, m)):
-        return cards | {"wetting": Card("PERMEABILITY_FUNCTION MUALEM_VG_LIQ", {_LIQUID: residual, "M": m})}
+    if native:
+        values = conductivity(native.suctions) / saturated
+        for keyword, entries, formula in _native_conductivities(native, values):
+            if is_same(values, formula):
+                return cards | {"wetting": Card(f"PERMEABILITY_FUNCTION {keyword}", {**residual, **entries})}
     relative = table(conductivity, 1 / saturated)
     relative[1] = relative_permeability(relative[1], conductivity.closure.name)
-    return cards | {
-        "wetting": _permeability_table(conductivity, relative, {_LIQUID: float(cards["pc"].entries[_LIQUID])})
-    }
+    return cards | {"wetting": _permeability_table(conductivity, relative, residual)}
 
 
-def _probes(alpha: float, driest: float) -> np.ndarray:
-    return np.minimum(np.geomspace(0.3, 30, 100) / alpha, driest)
-
-
-def _van_genuchten(retention: FittedLaw, driest: float) -> tuple[float, float, float, np.ndarray] | None:
-    """The residual saturation, alpha, m, and the scaled saturation at the probes, if it has that form."""
-    if not {"theta_r", "alpha", "n"} <= retention.parameters.keys():
+def _native_retention(retention: FittedLaw, driest: float, pascals: float) -> _Retention | None:
+    """Van Genuchten's or Brooks and Corey's curve, if the law's parameters make it one."""
+    known, full = retention.parameters, float(retention(0.0))
+    if not (known.get("alpha", 0) > 0 and (known.get("n", 0) > 1 or known.get("lam", 0) > 0)):
         return None
-    dry, alpha, n = (retention.parameters[key] for key in ("theta_r", "alpha", "n"))
-    full, suctions = float(retention(0.0)), _probes(alpha, driest)
-    scaled = (1 + (alpha * suctions) ** n) ** (1 / n - 1)
-    same = dry >= 0 and is_same(retention(suctions), dry + (full - dry) * scaled)
-    return (dry / full, alpha, 1 - 1 / n, scaled) if same else None
+    alpha = known["alpha"]
+    suctions = np.minimum(np.geomspace(0.3, 30, 100) / alpha, driest)
+    if known.get("n", 0) > 1:
+        keyword, shape = "VAN_GENUCHTEN", {"M": 1 - 1 / known["n"]}
+        scaled = (1 + (alpha * suctions) ** known["n"]) ** -shape["M"]
+    else:
+        keyword, shape = "BROOKS_COREY", {"LAMBDA": known["lam"]}
+        scaled = np.maximum(alpha * suctions, 1) ** -known["lam"]
+    if scaled[-1] == 1:
+        return None
+    # A residual that the study held is not among the parameters.
+    dry = max(
+        known.get("theta_r", (float(retention(suctions[-1])) - full * scaled[-1]) / (1 - scaled[-1])), 0
+    )
+    if not is_same(retention(suctions), dry + (full - dry) * scaled):
+        return None
+    entries = {_LIQUID: dry / full, "ALPHA": alpha / pascals, **shape}
+    return _Retention(Card(f"SATURATION_FUNCTION {keyword}", entries), suctions, scaled)
+
+
+def _native_conductivities(retention: _Retention, values: np.ndarray) -> Iterator[_Form]:
+    if m := float(retention.card.entries.get("M", 0)):
+        yield "MUALEM_VG_LIQ", {"M": m}, _mualem(retention.scaled, m)
+    if 0 < values[-1] < 1:
+        exponent = np.log(values[-1]) / np.log(retention.scaled[-1])
+        yield "MODIFIED_BROOKS_COREY_LIQ", {_GAS: 0, "KR_MAX": 1, "N": exponent}, retention.scaled**exponent
 
 
 def _distinct_saturations(table: np.ndarray) -> np.ndarray:

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from permea import __version__
 from permea.closures.fitted import FittedLaw
 from permea.io.documents import Table
+from permea.io.export.given import GIVEN
 from permea.io.study_tables import Positive
 
 
@@ -24,7 +27,7 @@ class Options(Table):
     pc_unit: str | None = None
     suction_unit: str | None = None
     bulk_density: str | None = None
-    molality: Positive = 1.0
+    molality: Positive | None = None
     species: str | None = None
     units: Literal["metric", "field"] = "metric"
     tables: str | None = None
@@ -34,6 +37,7 @@ class Options(Table):
 class Request:
     laws: Mapping[str, FittedLaw]
     summary: Mapping[str, Any]
+    extras: Mapping[str, np.ndarray]
     options: Options
 
     @property
@@ -55,6 +59,8 @@ class Request:
 
 def description(law: FittedLaw) -> str:
     closure = law.closure
+    if law.family == GIVEN:
+        return f"{closure.name}: {GIVEN}, and not fitted."
     spans = ", ".join(
         f"{name} in [{low:g}, {high:g}] (data: {least:.4g} to {most:.4g})"
         for name, (low, high), (least, most) in zip(

@@ -7,6 +7,7 @@ import numpy as np
 
 from permea.closures.fitted import FittedLaw
 from permea.errors import InputError, unknown_name
+from permea.io.export.given import given_laws
 from permea.io.export.request import Request, description
 
 ROLES = {
@@ -17,10 +18,12 @@ ROLES = {
     "conductivity": "conductivity against suction",
     "isotherm": "a sorption isotherm",
 }
-_SUCTION = re.compile(r"h|psi|.*(head|suction|tension).*")
+_SUCTION = re.compile(r"(h|psi)(_.*)?|.*(head|suction|tension).*")
 _CONCENTRATION = re.compile(r"c(_.*|\d*|aq|eq?)|.*conc.*")
 _NONWETTING_SATURATION = re.compile(r"s_?(o|g|nw?|oil|gas)")
+_RATE = re.compile(r"mu|growth|uptake|decay|.*rate|r(_|$)")
 _ISOTHERM_FAMILIES = ("langmuir", "freundlich")
+_SUCTION_FAMILIES = ("van_genuchten", "brooks_corey_retention", "mualem_conductivity")
 
 
 def cast(request: Request) -> dict[str, FittedLaw]:
@@ -38,7 +41,8 @@ def cast(request: Request) -> dict[str, FittedLaw]:
             raise InputError(
                 f"{guessed[role]} and {name} could each be {ROLES[role]}; choose with --set {role}=NAME"
             )
-    return {role: request.laws[name] for role, name in (guessed | named).items()}
+    fitted = {role: request.laws[name] for role, name in (guessed | named).items()}
+    return fitted | {role: law for role, law in given_laws(request.extras).items() if role not in fitted}
 
 
 def credits(request: Request, used: Mapping[str, FittedLaw]) -> list[str]:
@@ -55,12 +59,17 @@ def at_saturation(law: FittedLaw, saturation: np.ndarray) -> np.ndarray:
 
 
 def saturation_range(law: FittedLaw) -> tuple[float, float]:
+    """The wetting saturations beyond which the law is constant: its domain, or its fitted residuals."""
     low, high = law.closure.domain[0]
     if not 0 <= low < high <= 1:
         raise InputError(
             f"closure.{law.closure.name}.domain: a law of saturation needs a domain within [0, 1]"
         )
-    return (1 - high, 1 - low) if _is_flipped(law) else (low, high)
+    ends = np.array((1 - high, 1 - low) if _is_flipped(law) else (low, high))
+    residuals = np.clip([law.parameters.get("Swr", 0), 1 - law.parameters.get("Sor", 0)], *ends)
+    outer, inner = at_saturation(law, np.array([ends, residuals]))
+    low, high = np.where(np.isclose(outer, inner, rtol=1e-6, atol=1e-7), residuals, ends).tolist()
+    return low, high
 
 
 def _is_flipped(law: FittedLaw) -> bool:
@@ -75,8 +84,10 @@ def _guess(law: FittedLaw) -> str | None:
         law.closure.arguments[0].lower(),
         law.closure.domain[0],
     )
-    if _SUCTION.fullmatch(argument) or law.family == "van_genuchten":
+    if _SUCTION.fullmatch(argument) or (law.family in _SUCTION_FAMILIES and high > 1):
         return "conductivity" if re.match("k|cond", name) else "retention"
+    if _RATE.match(name):
+        return None
     if re.search("sorb|sorp|isotherm", name) or _CONCENTRATION.fullmatch(argument):
         return "isotherm"
     if low >= 0 and high <= 1 and (law.family not in _ISOTHERM_FAMILIES or re.match("k_?r", name)):
