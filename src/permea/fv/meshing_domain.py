@@ -43,7 +43,9 @@ def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Problem, Grid
     ]
     shape = tuple(len(ticks) - 1 for ticks in axes)
     check_cell_count(shape, "cells, with the lines that the regions need")
-    notes = (f"Grid lines were added at narrow features, which makes {_shown(shape)} cells.",) * (shape != cells)
+    notes = (f"Grid lines were added at narrow features, which makes {_shown(shape)} cells.",) * (
+        shape != cells
+    )
     cut_regions = not _follows_axes(domain) or _has_narrow_zone(problem, spacing)
     if isinstance(domain, Box) and not cut_regions:
         return problem, cartesian_grid(axes), notes
@@ -98,9 +100,8 @@ def _ticks(low: float, high: float, count: int, required: np.ndarray) -> np.ndar
 def _straightened(shape: Shape, spacing: np.ndarray) -> Box | Polygon:
     """A circle becomes a polygon with edges no longer than a cell's, and a power of two of them."""
     if isinstance(shape, Circle):
-        count = 2 ** int(np.clip(np.ceil(np.log2(2 * np.pi * shape.radius / spacing.max())), 6, 16))
-        angles = 2 * np.pi * np.arange(count) / count
-        return Polygon(shape.centre + shape.radius * np.stack([np.cos(angles), np.sin(angles)], axis=1))
+        doublings = np.ceil(np.log2(2 * np.pi * shape.radius / spacing.max()))
+        return shape.as_polygon(2 ** int(np.clip(doublings, 6, 16)))
     assert isinstance(shape, Box | Polygon)
     return shape
 

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from permea.grids.grid import OUTSIDE, Grid, Ragged
 
-_TOLERANCE = 1e-9  # of a cell's size: a point this close to the boundary is on it
+_TOLERANCE = 2e-9  # of the grid's extent: a point this close to the boundary is on it
 _MAX_STEPS = 64
 _BATCH = 1 << 15
 
@@ -20,28 +20,27 @@ def locate(grid: Grid, points: np.ndarray) -> np.ndarray:
     if grid.axes is not None:
         return _locate_on_axes(grid.axes, points)
     cells = np.full(len(points), OUTSIDE)
-    low, high = _widened(grid.nodes.min(axis=0), grid.nodes.max(axis=0))
+    margin = _margin(grid.nodes)
+    low, high = grid.nodes.min(axis=0) - margin, grid.nodes.max(axis=0) + margin
     near = np.flatnonzero(((points >= low) & (points <= high)).all(axis=1))
     if len(near):
         sides = _sides(grid)
         cells[near] = _walk(grid, sides, points[near], _nearby_cells(grid, points[near]))
         lost = near[cells[near] == OUTSIDE]
         if len(lost):
-            found, holders = _search(grid, sides, points[lost])
+            found, holders = _search(grid, sides, points[lost], margin)
             cells[lost[found]] = holders
     return cells
 
 
-def _widened(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    margin = _TOLERANCE * (high - low) + 4 * np.spacing(np.maximum(abs(low), abs(high)))
-    return low - margin, high + margin
+def _margin(places: np.ndarray) -> np.ndarray:
+    return np.asarray(_TOLERANCE * np.ptp(places, axis=0) + 4 * np.spacing(abs(places).max(axis=0)))
 
 
 def _locate_on_axes(axes: tuple[np.ndarray, ...], points: np.ndarray) -> np.ndarray:
     cells, inside = np.zeros(len(points), dtype=np.int64), np.ones(len(points), dtype=bool)
     for ticks, along in zip(axes, points.T, strict=True):
-        low, high = _widened(ticks[0], ticks[-1])
-        inside &= (along >= low) & (along <= high)
+        inside &= (along >= ticks[0] - _margin(ticks)) & (along <= ticks[-1] + _margin(ticks))
         cells = cells * (len(ticks) - 1) + np.searchsorted(ticks[1:-1], along, side="right")
     return np.where(inside, cells, OUTSIDE)
 
@@ -95,10 +94,12 @@ def _walk(grid: Grid, sides: Ragged, points: np.ndarray, starts: np.ndarray) -> 
     return found
 
 
-def _search(grid: Grid, sides: Ragged, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _search(
+    grid: Grid, sides: Ragged, points: np.ndarray, margin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Descend a tree of bounding boxes, then test the cells at its leaves."""
     order = KDTree(grid.cell_centres, leafsize=2, compact_nodes=False).indices
-    tree = _box_tree(grid, sides, order)
+    tree = _box_tree(grid, sides, order, margin)
     pairs = []
     for owners in np.array_split(np.arange(len(points)), 1 + 16 * len(points) // _BATCH):
         boxes = np.zeros(len(owners), dtype=int)
@@ -107,20 +108,23 @@ def _search(grid: Grid, sides: Ragged, points: np.ndarray) -> tuple[np.ndarray, 
             places = points.take(owners, axis=0)
             hit = ((places >= low.take(boxes, axis=0)) & (places <= high.take(boxes, axis=0))).all(axis=1)
             owners, boxes = owners[hit], boxes[hit]
-        inside = _contains(grid, sides, order[boxes], points[owners])
+        inside = _contains(grid, sides, order[boxes], points[owners], margin)
         pairs.append([owners[inside], order[boxes[inside]]])
     found, cells = np.concatenate(pairs, axis=1)
     return found, cells
 
 
-def _box_tree(grid: Grid, sides: Ragged, order: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _box_tree(
+    grid: Grid, sides: Ragged, order: np.ndarray, margin: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Bounding boxes, from the root's children to the cells; box i holds 2i and 2i + 1 of the next level."""
     corners = grid.cell_nodes
     if corners is None:
         around = grid.face_nodes.take(sides.values // 2)
         corners = Ragged(around.offsets[sides.offsets], around.values)
     places = grid.nodes[corners.values]
-    low, high = _widened(*(f.reduceat(places, corners.offsets[:-1])[order] for f in (np.minimum, np.maximum)))
+    low, high = (f.reduceat(places, corners.offsets[:-1])[order] for f in (np.minimum, np.maximum))
+    low, high = low - margin, high + margin
     levels: list[tuple[np.ndarray, np.ndarray]] = []
     while len(low) > 1 or not levels:
         padding = [(0, len(low) % 2), (0, 0)]
@@ -133,7 +137,9 @@ def _box_tree(grid: Grid, sides: Ragged, order: np.ndarray) -> list[tuple[np.nda
     return levels[::-1]
 
 
-def _contains(grid: Grid, sides: Ragged, cells: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _contains(
+    grid: Grid, sides: Ragged, cells: np.ndarray, points: np.ndarray, margin: np.ndarray
+) -> np.ndarray:
     """Whether each point lies in one of the simplices that join its cell's centre to the cell's surface."""
     around = sides.take(cells)
     pairs, rings = around.rows, grid.face_nodes.take(around.values // 2)
@@ -151,6 +157,8 @@ def _contains(grid: Grid, sides: Ragged, cells: np.ndarray, points: np.ndarray) 
         duals = np.cross(edges[:, [1, 2, 0]], edges[:, [2, 0, 1]])
     sizes = np.einsum("si,si->s", duals[:, 0], edges[:, 0])
     solid = abs(sizes) > _TOLERANCE * grid.cell_volumes[cells[pairs]]
-    weights = np.einsum("sji,si->sj", duals, points[pairs] - tips) / np.where(solid, sizes, 1)[:, None]
-    inside = solid & (weights >= -_TOLERANCE).all(axis=1) & (weights.sum(axis=1) <= 1 + _TOLERANCE)
+    duals /= np.where(solid, sizes, 1)[:, None, None]
+    weights = np.einsum("sji,si->sj", duals, points[pairs] - tips)
+    slack = abs(duals.sum(axis=1)) @ margin
+    inside = solid & (weights >= -_TOLERANCE).all(axis=1) & (weights.sum(axis=1) <= 1 + slack)
     return np.bincount(pairs[inside], minlength=len(cells)) > 0

@@ -37,7 +37,9 @@ def stitched_grid(
             raise InputError("an element refers to a node that the file does not hold")
     used = np.flatnonzero(np.bincount(cells.corners.values))
     places = _coordinates(nodes[used], dimension)
-    kept, merged = np.unique(first_coincident(places, 1e-11 * np.ptp(places, axis=0).max()), return_inverse=True)
+    kept, merged = np.unique(
+        _first_coincident(places, 1e-11 * np.ptp(places, axis=0).max()), return_inverse=True
+    )
     numbers = np.full(len(nodes), len(kept))  # that of no cell's node
     numbers[used] = merged
     corners = Ragged(cells.corners.offsets, numbers[cells.corners.values])
@@ -99,7 +101,7 @@ def _named_faces(grid: Grid, faces: Elements, node_numbers: np.ndarray) -> dict[
     }
 
 
-def first_coincident(nodes: np.ndarray, tolerance: float) -> np.ndarray:
+def _first_coincident(nodes: np.ndarray, tolerance: float) -> np.ndarray:
     """For each node, the first node at the same place."""
     numbers, _ = number_rows(nodes)
     distinct = nodes[np.unique(numbers, return_index=True)[1]]

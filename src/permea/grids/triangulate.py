@@ -78,7 +78,7 @@ def triangulate(
     return points[used] + origin, triangles.reshape(-1, 3)
 
 
-def joined_lines(
+def _joined_lines(
     outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], tolerance: float
 ) -> shapely.Geometry:
     """The outline and the interfaces' rims, with a vertex wherever they meet to within `tolerance`."""
@@ -93,7 +93,7 @@ def joined_lines(
 
 def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float) -> _Pieces:
     tolerance = _RESOLUTION * max(outline.bounds[2:])
-    lines = joined_lines(outline, interfaces, tolerance)
+    lines = _joined_lines(outline, interfaces, tolerance)
     vertices, parts = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
     vertices = vertices[
         np.array([min(same) for same in KDTree(vertices).query_ball_point(vertices, tolerance)])

@@ -187,9 +187,7 @@ class Contents:
             pattern = item(record, 0)
             names = [pattern] if pattern in self._faults else fnmatch.filter(self._faults, pattern)
             if not names or len(record) > 3:
-                raise keyword.error(
-                    f"expected a fault from FAULTS and its factor, found {pattern[:40]!r}"
-                )
+                raise keyword.error(f"expected a fault from FAULTS and its factor, found {pattern[:40]!r}")
             self._fault_factors |= dict.fromkeys(names, number(keyword, record, 1, 1.0))
 
     def _close_section(self) -> None:
