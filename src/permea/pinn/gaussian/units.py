@@ -20,10 +20,14 @@ class Operator:
     slope: np.ndarray  # (n, d)
     curvature: np.ndarray  # (n, d, d)
 
-    def take(self, rows: np.ndarray | slice, scale: np.ndarray | None = None) -> Self:
-        scale = np.ones(len(self.value[rows])) if scale is None else scale
-        terms = (self.value, self.slope, self.curvature)
-        return type(self)(self.points[rows], *((term[rows].T * scale).T for term in terms))
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.points[rows], self.value[rows], self.slope[rows], self.curvature[rows])
+
+    def __mul__(self, scale: np.ndarray) -> Self:
+        return type(self)(self.points, *((term.T * scale).T for term in (self.value, self.slope, self.curvature)))
 
     def on_linear(self) -> np.ndarray:
         """Applied to 1 and to each coordinate: (1 + d, n)."""
@@ -35,13 +39,17 @@ class Units:
     centres: np.ndarray  # (units, d)
     shapes: np.ndarray  # (units, d, d): A
 
+    @classmethod
+    def none(cls, dimension: int) -> Self:
+        return cls(np.zeros((0, dimension)), np.zeros((0, dimension, dimension)))
+
     def __len__(self) -> int:
         return len(self.centres)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(np.vstack([self.centres, other.centres]), np.vstack([self.shapes, other.shapes]))
 
-    def take(self, which: np.ndarray) -> Self:
+    def __getitem__(self, which: np.ndarray) -> Self:
         return type(self)(self.centres[which], self.shapes[which])
 
     @property
