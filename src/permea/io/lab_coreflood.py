@@ -15,8 +15,9 @@ from permea.io.lab_setup import Material, Measured, Quantity, Setup
 from permea.io.study_tables import ClosureTable
 from permea.io.units import Unit, read_unit
 from permea.kernels.lab.coreflood import CoreFlood, saturation_knots
-from permea.kernels.lab.experiment import Unknown
+from permea.kernels.lab.experiment import Experiment, Unknown
 from permea.kernels.lab.timeline import Schedule
+from permea.kernels.lab.waves import ExactFlood
 from permea.kernels.model import Closure, Constant, Family, Range
 
 LAWS = ("krw", "kro", "pc")
@@ -80,9 +81,20 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     entries.refuse(closures.keys(), "this law is given here, so it cannot also be a closure to learn")
     laws = {name: _PLAIN for name in ("krw", "kro") if name not in entries}
     laws |= {"pc": of_kind("pressure")} if "pc" in closures else {}
-    physics = partial(CoreFlood, capillary="pc" in entries or "pc" in closures)
+    capillary = "pc" in entries or "pc" in closures
+    physics = partial(CoreFlood, capillary=capillary)
+    experiment = Experiment if capillary or np.ptp(fraction.values) else ExactFlood
     return Setup(
-        entries, physics, (velocity, fraction), clock, quantities, laws, _PLAIN, FRACTION, read_unit("", "")
+        entries,
+        physics,
+        (velocity, fraction),
+        clock,
+        quantities,
+        laws,
+        _PLAIN,
+        FRACTION,
+        read_unit("", ""),
+        experiment,
     )
 
 
@@ -166,7 +178,7 @@ def _permeability(name: str, domain: Range, water: float | Constant, oil: float 
         FRACTION,
         (("increasing" if rising else "decreasing",),),
         ((domain[0] if rising else domain[1], 0.0),),
-        families=(corey, let) if residuals else (corey, let, "brooks_corey", "van_genuchten_mualem"),
+        families=(corey, let),
         start=corey,
     )
 

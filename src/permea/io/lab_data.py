@@ -16,6 +16,7 @@ from permea.io.study_tables import Finite, Positive
 from permea.io.tables import DataTable
 from permea.io.units import Unit, read_amount, to_si
 from permea.kernels.lab.physics import Probe
+from permea.kernels.lab.timeline import Timeline
 
 MAX_POSITIONS = 64
 _CLOCK = 1e-5  # the relative accuracy of a stated time
@@ -56,6 +57,7 @@ class DataEntries(Table):
     run: str | None = None
     series: dict[str, SeriesTable] = Field(default_factory=dict)
     hold_out: bool | HoldOutTable = False
+    per_decade: int | None = Field(None, ge=1)
 
 
 class Series(NamedTuple):
@@ -133,6 +135,7 @@ class _Reader:
                 self._refuse(back, "times out of order: this one is earlier than the one before it")
                 si_place = self.setup.clock(place[rows], place_unit, f"{self.data_key}.time.unit")
                 clear = ~self._at_jumps(si_place)
+                clear[clear] = self._thinned(si_place[clear])
                 rows, si_place = rows[clear], si_place[clear]
                 weight = 1.0 - self._held_out(si_place)
             parts = place[rows], place_unit, si_place, values[rows], unit, size, weight
@@ -186,6 +189,15 @@ class _Reader:
         jumps = np.array([0.0, *self.quantity.jumps])
         nearest = jumps[np.rint(np.interp(seconds, jumps, np.arange(jumps.size))).astype(int)]
         return np.isin(nearest, self.quantity.jumps) & np.isclose(seconds, nearest, rtol=_CLOCK, atol=0)
+
+    def _thinned(self, seconds: np.ndarray) -> np.ndarray:
+        """The first reading in each equal step of the logarithm of the time since the last large change."""
+        if self.data.per_decade is None:
+            return np.ones(seconds.size, dtype=bool)
+        starts = Timeline(self.setup.controls, np.inf).stages[:-1]
+        stage = np.searchsorted(starts, seconds, side="right") - 1
+        step = np.floor(self.data.per_decade * np.log10(seconds - starts[stage] + 1e-300))
+        return (np.diff(stage, prepend=-1) != 0) | (np.diff(step, prepend=-np.inf) != 0)
 
     def _held_out(self, seconds: np.ndarray) -> np.ndarray:
         rule = self.data.hold_out

@@ -10,6 +10,7 @@ import numpy as np
 
 from permea.io.lab_entries import Clock, Entries, Size
 from permea.io.units import Unit
+from permea.kernels.lab.experiment import Experiment
 from permea.kernels.lab.physics import Physics, Probe
 from permea.kernels.lab.timeline import Schedule
 from permea.kernels.model import UNBOUNDED, Closure, Range
@@ -40,6 +41,7 @@ class Setup:
     argument: Size  # of the laws
     reach: Range  # the arguments that this experiment can lead to, in SI units
     argument_unit: Unit
+    experiment: type[Experiment] = Experiment
 
 
 class Material(NamedTuple):

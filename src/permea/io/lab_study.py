@@ -145,7 +145,9 @@ def _experiment(setup: Setup, series: Sequence[Series]) -> Experiment:
         np.concatenate([each.quantity.offset(each.si_place) / each.size for each in series]),
     )
     timeline = Timeline(setup.controls, float(points.time.max()))
-    return Experiment(setup.physics(probes), setup.entries.known, setup.entries.unknown, timeline, points)
+    return setup.experiment(
+        setup.physics(probes), setup.entries.known, setup.entries.unknown, timeline, points
+    )
 
 
 def _observations(runs: Mapping[str, Sequence[Series]]) -> Observations:

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from permea.kernels.lab.physics import Physics, Values
-from permea.kernels.lab.stepping import History, Steps, march
+from permea.kernels.lab.stepping import History, Steps
 from permea.precision import float64
+
+Solver = Callable[[Physics, int, Values, Steps], History]
 
 # For loops over many small arrays, these halve the time to compile and shorten the time to run.
 _OPTIONS = {
@@ -20,31 +22,31 @@ _OPTIONS = {
 
 
 @float64()
-def run(physics: Physics, cells: int, values: Values, steps: Steps) -> History:
+def run(solver: Solver, physics: Physics, cells: int, values: Values, steps: Steps) -> History:
     """The history of the planned steps, in NumPy."""
-    history = jax.tree.map(np.asarray, _run_program(physics, cells)(values, steps))
+    history = jax.tree.map(np.asarray, _run_program(solver, physics, cells)(values, steps))
     return history._replace(readings=history.readings[: steps.count], moved=history.moved[: steps.count])
 
 
 @float64()
 def run_with_slopes(
-    physics: Physics, cells: int, values: Values, steps: Steps, directions: Values
+    solver: Solver, physics: Physics, cells: int, values: Values, steps: Steps, directions: Values
 ) -> tuple[np.ndarray, np.ndarray]:
     """The readings, and their derivatives as [step, probe, direction]. Directions run along the last axis."""
-    readings, slopes = _slopes_program(physics, cells)(values, steps, directions)
+    readings, slopes = _slopes_program(solver, physics, cells)(values, steps, directions)
     return np.asarray(readings)[: steps.count], np.asarray(slopes)[: steps.count]
 
 
 @cache
-def _run_program(physics: Physics, cells: int) -> Callable[..., Any]:
-    return jax.jit(lambda values, steps: march(physics, cells, values, steps), compiler_options=_options())
+def _run_program(solver: Solver, physics: Physics, cells: int) -> Callable[..., Any]:
+    return jax.jit(lambda values, steps: solver(physics, cells, values, steps), compiler_options=_options())
 
 
 @cache
-def _slopes_program(physics: Physics, cells: int) -> Callable[..., Any]:
+def _slopes_program(solver: Solver, physics: Physics, cells: int) -> Callable[..., Any]:
     def with_slopes(values: Values, steps: Steps, directions: Values) -> Any:
         def readings(varied: Values) -> Any:
-            return march(physics, cells, {**values, **varied}, steps).readings
+            return solver(physics, cells, {**values, **varied}, steps).readings
 
         point = {key: values[key] for key in directions}
         return jax.vmap(lambda along: jax.jvp(readings, (point,), (along,)), -1, (None, -1))(directions)

@@ -10,7 +10,7 @@ import numpy as np
 
 from permea.kernels.lab import compiled
 from permea.kernels.lab.physics import Physics, Values
-from permea.kernels.lab.stepping import History, Steps
+from permea.kernels.lab.stepping import History, Steps, march
 from permea.kernels.lab.timeline import Timeline, subdivide
 
 _STEPS_PER_CELL = 2
@@ -51,6 +51,10 @@ class Experiment:
     timeline: Timeline
     points: Points
 
+    @property
+    def solver(self) -> compiled.Solver:
+        return march
+
     def varied(self, tables: Values, constants: Values) -> dict[str, np.ndarray]:
         """The values that depend on the fit. The map is linear, so it serves for directions too."""
         return {
@@ -81,13 +85,15 @@ class Experiment:
         return Mesh(mesh.cells * factor, plan, self.timeline.steps(plan, len(mesh.steps.size) * factor))
 
     def run(self, mesh: Mesh, values: Values) -> History:
-        return compiled.run(self.physics, mesh.cells, values, mesh.steps)
+        return compiled.run(self.solver, self.physics, mesh.cells, values, mesh.steps)
 
     def predict(self, mesh: Mesh, readings: np.ndarray) -> np.ndarray:
         return self._at_points(mesh, readings[..., None])[:, 0] + self.points.offset
 
     def linearise(self, mesh: Mesh, values: Values, directions: Values) -> tuple[np.ndarray, np.ndarray]:
-        readings, slopes = compiled.run_with_slopes(self.physics, mesh.cells, values, mesh.steps, directions)
+        readings, slopes = compiled.run_with_slopes(
+            self.solver, self.physics, mesh.cells, values, mesh.steps, directions
+        )
         return self.predict(mesh, readings), self._at_points(mesh, slopes)
 
     def _at_points(self, mesh: Mesh, readings: np.ndarray) -> np.ndarray:
@@ -99,7 +105,7 @@ class Experiment:
         return scale[:, None] * ((1 - share) * readings[before, probe] + share * readings[before + 1, probe])
 
     def _step_count(self, cells: int) -> int:
-        return _STEPS_PER_CELL * cells + _STEPS_PER_JUMP * self.timeline.jumps
+        return _STEPS_PER_CELL * cells + _STEPS_PER_JUMP * (self.timeline.stages.size - 1)
 
     def _mesh(self, cells: int, plan: np.ndarray) -> Mesh:
         room = 2 * self._step_count(cells) + sum(schedule.times.size for schedule in self.timeline.controls)

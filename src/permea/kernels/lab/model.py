@@ -129,7 +129,10 @@ class LabModel(Model):
             return None
         values = [experiment.values(tables, constants) for experiment in self.experiments]
         cells = [each.physics.first_cells(x) for each, x in zip(self.experiments, values, strict=True)]
-        suited = all(count <= mesh.cells <= 2 * count for count, mesh in zip(cells, self.meshes, strict=True))
+        suited = all(
+            not mesh.cells or count <= mesh.cells <= 2 * count
+            for count, mesh in zip(cells, self.meshes, strict=True)
+        )
         if self.factor > 1 and suited:
             reference = self._reference(tables, constants, self.factor)
             change = self._excess(reference.predicted - current, current)
@@ -138,9 +141,14 @@ class LabModel(Model):
             if change <= _FAILURE:
                 return self._corrected(reference, tables, constants)
         moved = copy(self)
-        moved._last, moved.meshes = {}, tuple(
-            experiment.adapted_mesh(mesh, mesh.cells if suited else count, x)
-            for experiment, mesh, count, x in zip(self.experiments, self.meshes, cells, values, strict=True)
+        moved._last, moved.meshes = (
+            {},
+            tuple(
+                experiment.adapted_mesh(mesh, mesh.cells if suited else count, x)
+                for experiment, mesh, count, x in zip(
+                    self.experiments, self.meshes, cells, values, strict=True
+                )
+            ),
         )
         return moved._corrected(moved._reference(tables, constants, 1), tables, constants)
 
@@ -152,7 +160,7 @@ class LabModel(Model):
         point = np.hstack([*tables.values(), *constants.values()]).tobytes()
         if point in self._last:
             return self._last[point]
-        finest = MAX_CELLS // max(mesh.cells for mesh in self.meshes)
+        finest = MAX_CELLS // max(1, *(mesh.cells for mesh in self.meshes))
         last, solved, best = 1, self.solve(tables, constants)[0], None
         for factor in _FACTORS:
             finer, histories = self.solve(tables, constants, factor)
@@ -183,7 +191,9 @@ class LabModel(Model):
         for series, name in enumerate(seen.series_names):
             rows = seen.series == series
             noise = seen.noise.get(name, _rms((predicted - seen.value)[rows]))
-            accepted = max(_BIAS * noise / np.sqrt(rows.sum()), self.accuracy * np.ptp(seen.value[rows]), 1e-300)
+            accepted = max(
+                _BIAS * noise / np.sqrt(rows.sum()), self.accuracy * np.ptp(seen.value[rows]), 1e-300
+            )
             ratios.append(_rms(error[rows]) / accepted)
         return _or_infinite(np.max(ratios))
 
@@ -191,9 +201,14 @@ class LabModel(Model):
         assert self.error is not None
         seen = self.observations
         sizes = ", ".join(
-            f"{mesh.cells * self.factor} cells and {mesh.steps.count * self.factor} steps"
-            for mesh in self.meshes
+            dict.fromkeys(
+                f"{mesh.cells * self.factor} cells and {mesh.steps.count * self.factor} steps"
+                for mesh in self.meshes
+                if mesh.cells
+            )
         )
+        if not sizes:
+            return "Solved exactly, by Buckley and Leverett's construction: there is no grid error."
         errors = ", ".join(
             f"{error:.1g} in {name}"
             for series, name in enumerate(seen.series_names)

@@ -165,7 +165,9 @@ def _step(
     return _Level(state, mass, tally + span * rates), flux, solved
 
 
-def _repeat_last_change(at: _Progress, limits: list[Array], size: Array, growth: Array) -> tuple[Array, Array, Array]:
+def _repeat_last_change(
+    at: _Progress, limits: list[Array], size: Array, growth: Array
+) -> tuple[Array, Array, Array]:
     """The mass and tally from which BDF2 takes its backward Euler step, and the length of that step."""
     memory = growth**2 / (1 + 2 * growth)
     repeated, fits = _held_in_range(memory * at.change.mass, *(limit - at.now.mass for limit in limits))

@@ -60,13 +60,13 @@ class Timeline:
     end: float
 
     @property
-    def jumps(self) -> int:
-        """How many transients the controls start."""
-        return self._changes(_LARGE_JUMP).size - 1
+    def stages(self) -> np.ndarray:
+        """The times at which the controls start a transient, and the end."""
+        return self._changes(_LARGE_JUMP)
 
     def first_plan(self, count: int) -> np.ndarray:
         """Steps that start short after each large jump, for want of a solution to go by."""
-        bounds = self._changes(_LARGE_JUMP)
+        bounds = self.stages
         ramp = np.linspace(0, 1, max(count // (bounds.size - 1), 4) + 1)[:-1] ** 3
         plan = np.append(bounds[:-1, None] + np.diff(bounds)[:, None] * ramp, self.end)
         return self._spread(plan, np.ones(plan.size - 1), count)
@@ -99,7 +99,7 @@ class Timeline:
 
     def _spread(self, plan: np.ndarray, demand: np.ndarray, count: int) -> np.ndarray:
         """Steps that each meet an equal share of the demand on `plan`'s, and land on every change."""
-        large = self._changes(_LARGE_JUMP)
+        large = self.stages
         fixed = np.union1d(self._changes(0.0), large[:-1] + _INSTANT * np.diff(large))
         running = np.append(0, np.cumsum(demand)) * count / demand.sum()
         marks = np.interp(fixed, plan, running)
