@@ -80,7 +80,7 @@ def aquifer_pressures(mesh: Elements, log_k: np.ndarray) -> np.ndarray:
 def field() -> Iterator[str]:
     study, data = example("aquifer")
     result, seconds = timed(lambda: permea.fit(study, data=data))
-    centres = result.extras["cell_centres"]
+    centres = result.extras["centres"]
     x, y = centres.T
     truth = np.log(50) + 1.2 * np.sin(x / 170) * np.cos(y / 130) + 0.6 * np.sin((x + y) / 260)
 
@@ -205,7 +205,7 @@ def field_covered(random: Random) -> np.ndarray:
     probes = mesh.probes(data[["x", "y"]].to_numpy()[: len(data) // 3])
     exact = (aquifer_pressures(mesh, truth(np.stack([mesh.x, mesh.y], axis=-1))) @ probes.T).ravel()
     maps = permea.fit(study, data=data.assign(pressure=random.normal(exact, 0.02))).extras
-    return abs(maps["log_k"] - truth(maps["cell_centres"])) <= 1.96 * maps["log_k_std"]
+    return abs(maps["log_k"] - truth(maps["centres"])) <= 1.96 * maps["log_k_std"]
 
 
 def band_covers(study: dict[str, Any], data: pd.DataFrame, truth: Callable[..., np.ndarray]) -> np.ndarray:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from permea.report.page import Block
 
-_GRID, _CELLS, _WEIGHTS = "grid.npz", "cells.npz", "weights.npz"
+_GRID, _CELLS, _WEIGHTS, _CURVES = "grid.npz", "cells.npz", "weights.npz", "breakthrough.csv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Solution(Result):
     cell_data: Mapping[str, np.ndarray]  # pressure, flux, residual and permeability at the cells' centres
     face_flux: np.ndarray | None = None  # of finite volumes: the total along each face's normal
     field: FlowField | None = None  # of a network
+    breakthrough: pd.DataFrame | None = None  # of a tracer: the time, and the concentration at each outlet
 
     @property
     def pressure(self) -> np.ndarray:
@@ -79,7 +80,12 @@ class Solution(Result):
     def report(self) -> list[Block]:
         from permea.report.solve import solve_blocks
 
-        return solve_blocks(self.summary, self.grid, self.cell_data, self.field)
+        blocks = solve_blocks(self.summary, self.grid, self.cell_data, self.field)
+        if self.breakthrough is not None:
+            from permea.report.flow import tracer_picture
+
+            blocks.insert(0, tracer_picture(self.grid, self.cell_data["concentration"], self.breakthrough))
+        return blocks
 
     def write_data(self, folder: Path) -> None:
         write_vtu(folder / "fields.vtu", self.grid, self.cell_data)
@@ -88,13 +94,20 @@ class Solution(Result):
         np.savez(folder / _CELLS, allow_pickle=False, **self.cell_data, **faces)
         if self.field:
             np.savez(folder / _WEIGHTS, allow_pickle=False, **self.field.arrays())
+        if self.breakthrough is not None:
+            self.breakthrough.to_csv(folder / _CURVES, index=False)
 
     @classmethod
     def read_data(cls, folder: Path, summary: Mapping[str, Any]) -> Self:
         cell_data = _read_arrays(folder / _CELLS)
         face_flux = cell_data.pop("face_flux", None)
         field = FlowField.from_arrays(_read_arrays(folder / _WEIGHTS)) if "network" in summary else None
-        return cls(summary, load_grid(folder / _GRID), cell_data, face_flux, field)
+        curves = None
+        if "tracer" in summary:
+            import pandas as pd
+
+            curves = pd.read_csv(folder / _CURVES, float_precision="round_trip")
+        return cls(summary, load_grid(folder / _GRID), cell_data, face_flux, field, curves)
 
     def _locate(self, points: np.ndarray) -> np.ndarray:
         return self.field.locate(points) if self.field else locate(self.grid, points)

@@ -9,12 +9,12 @@ import numpy as np
 
 from permea.api.result import summarise
 from permea.api.solution import Solution
-from permea.api.solve_methods import solve_by
+from permea.api.solve_methods import Solver, solve_by
 from permea.api.solve_options import FINER, Cells, Options, check_numbers, checked_method, parse_cells
 from permea.errors import InputError, NotConverged
 from permea.io.documents import Overrides, Source, read_document
 from permea.io.parameters import parameter_ranges
-from permea.io.problem_file import read_problem
+from permea.io.problem_file import ADDED_TABLES, read_problem
 from permea.problem.problem import Problem
 from permea.progress import Progress, silent
 
@@ -49,11 +49,16 @@ def solve(
             raise InputError(f"{document.name}: a family of problems takes neither cells nor compare")
         return solve_family(document, tol=tol, seed=seed, time_limit=time_limit, progress=progress)
     posed = read_problem(document)
+    solver: Solver = solve_by
+    if document.entries.keys() & set(ADDED_TABLES):
+        from permea.api.flow import solver_with_additions
+
+        solver = solver_with_additions(document, posed)
     with document.blamed():
-        solution = solve_by(posed, method, options)
+        solution = solver(posed, method, options)
         seconds = time.monotonic() - start
         if compare is not None:
-            solution = _compared(solution, posed, compare, replace(options, tol=None, deadline=inf))
+            solution = _compared(solution, solver, posed, compare, replace(options, tol=None, deadline=inf))
     solution = replace(
         solution, summary=summarise("solve", document, seed, seconds=seconds, **solution.summary)
     )
@@ -62,7 +67,9 @@ def solve(
     return solution
 
 
-def _compared(solution: Solution, problem: Problem, method: Any, options: Options) -> Solution:
+def _compared(
+    solution: Solution, solver: Solver, problem: Problem, method: Any, options: Options
+) -> Solution:
     """With the difference from a second solve. If that cannot be made, the first is kept and says why."""
     start, grid = time.monotonic(), solution.grid
     try:
@@ -70,7 +77,7 @@ def _compared(solution: Solution, problem: Problem, method: Any, options: Option
             if solution.field or solution.cells is None:
                 raise InputError("it needs finite volumes on a grid that permea can refine")
             method, options = solution.method, replace(options, cells=tuple(2 * n for n in solution.cells))
-        other = solve_by(problem, method, options)
+        other = solver(problem, method, options)
     except InputError as error:
         notes = [*solution.notes, f"The comparison was not made: {error}."]
         return replace(solution, summary={**solution.summary, "notes": notes})
@@ -86,5 +93,9 @@ def _compared(solution: Solution, problem: Problem, method: Any, options: Option
         "difference": np.sqrt(volumes @ difference[known] ** 2 / (variation or 1.0)),
         "seconds": time.monotonic() - start,
     }
+    if solution.breakthrough is not None:
+        from permea.api.flow import curve_differences
+
+        comparison["breakthrough"] = curve_differences(solution, other)
     cell_data = {**solution.cell_data, "difference": difference}
     return replace(solution, summary={**solution.summary, "comparison": comparison}, cell_data=cell_data)

@@ -1,5 +1,6 @@
 """One solve by one method. The summary of each result holds only its findings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from permea.problem.domain import Meshed
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
 
+Solver = Callable[[Problem, Any, Options], Solution]
 _LEAST_DRAWN = {2: 128, 3: 32}  # cells along an axis, for a network on cell data
 
 

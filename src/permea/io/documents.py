@@ -1,9 +1,9 @@
 """Input documents: a TOML file or a mapping, with overrides, checked against a schema."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,6 +37,9 @@ class Document:
             if str(error).startswith(f"{self.name}: "):
                 raise
             raise InputError(f"{self.name}: {error}") from None
+
+    def without(self, keys: Collection[str]) -> "Document":
+        return replace(self, entries={key: x for key, x in self.entries.items() if key not in keys})
 
     def resolved(self) -> dict[str, Any]:
         """The entries as plain JSON values, with Python objects described and not stored."""

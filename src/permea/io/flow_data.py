@@ -14,7 +14,6 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.expressions import constant
 from permea.io.documents import Document, Table, validate
-from permea.io.flow_tables import without
 from permea.io.study_data import _check_keys, _tables
 from permea.io.study_tables import Finite
 from permea.io.tables import DataTable
@@ -44,7 +43,7 @@ def read_flow_data(
     document: Document, data: Any, problem: Problem, inputs: Sequence[str]
 ) -> tuple[Observations, Sites, list[dict[str, float]]]:
     """The observations, where they were made, and each run's inputs."""
-    entries = validate(_Data, without(document, document.entries.keys() - {"data"})).data
+    entries = validate(_Data, document.without(document.entries.keys() - {"data"})).data
     axes, places = list(AXES[: problem.dimension]), _places(problem)
     _check_keys("columns", entries.columns, [*axes, "time", "run", *inputs, *places])
     _check_keys("inputs", entries.inputs, inputs)

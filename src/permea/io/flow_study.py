@@ -13,9 +13,9 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from permea.errors import InputError
 from permea.io.documents import Document, Table, validate
 from permea.io.flow_data import read_flow_data
-from permea.io.flow_tables import ADDED_TABLES, read_additions, without
+from permea.io.flow_tables import read_additions
 from permea.io.parameters import parameter_ranges
-from permea.io.problem_file import read_template
+from permea.io.problem_file import ADDED_TABLES, read_template
 from permea.io.study_file import _check_names
 from permea.io.study_tables import ClosureTable, ConstantTable, Finite, Names, Positive
 from permea.kernels.flow.field import SmoothField
@@ -61,7 +61,7 @@ class _Study(Table):
 
 
 def read_flow_study(document: Document, data: Any) -> Model:
-    tables = validate(_Study, without(document, document.entries.keys() - set(_STUDY_TABLES)))
+    tables = validate(_Study, document.without(document.entries.keys() - set(_STUDY_TABLES)))
     kernel, reserved = tables.kernel, {"the flow's own variables": [*AXES, "u", "C"]}
     _check_names(
         {
@@ -76,7 +76,7 @@ def read_flow_study(document: Document, data: Any) -> Model:
     given = [*known, *kernel.inputs]
     for name in parameter_ranges(document):
         raise InputError(f"parameters.{name}: a study has no ranges here; to fit it, use kernel.constants")
-    problem, rates = read_template(without(document, [*_STUDY_TABLES, *ADDED_TABLES]), [*given, *unknown])
+    problem, rates = read_template(document.without([*_STUDY_TABLES, *ADDED_TABLES]), [*given, *unknown])
     k, tracer = read_additions(document, problem, given, unknown)
     observations, sites, inputs = read_flow_data(document, data, problem, kernel.inputs)
     study = FlowStudy(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field as Entry
@@ -12,12 +11,12 @@ from permea.errors import InputError, unknown_name
 from permea.expressions import constant, parse
 from permea.io.documents import Document, Table, validate
 from permea.io.parameters import with_values_filled_in
+from permea.io.problem_file import ADDED_TABLES
 from permea.kernels.flow.law import Law
 from permea.kernels.flow.tracer import Tracer, well_names
 from permea.problem.fields import Field
 from permea.problem.problem import Problem
 
-ADDED_TABLES = ("nonlinear", "tracer")
 _MAX_SWITCHES = 1000
 
 
@@ -40,16 +39,12 @@ class _Tables(Table):
     tracer: _TracerTable | None = None
 
 
-def without(document: Document, keys: Collection[str]) -> Document:
-    return replace(document, entries={key: x for key, x in document.entries.items() if key not in keys})
-
-
 def read_additions(
     document: Document, problem: Problem, given: Collection[str] = (), unknown: Collection[str] = ()
 ) -> tuple[Law | None, Tracer | None]:
     """The k(u) and the tracer. In a study their formulas may read the names `given` and `unknown`."""
     filled = with_values_filled_in(document)
-    tables = validate(_Tables, without(filled, filled.entries.keys() - set(ADDED_TABLES)))
+    tables = validate(_Tables, filled.without(filled.entries.keys() - set(ADDED_TABLES)))
     with document.blamed():
         k = tables.nonlinear and _law(tables.nonlinear.k, "nonlinear.k", "u", [*given, *unknown])
         return k, tables.tracer and _tracer(tables.tracer, problem, given, [*given, *unknown])

@@ -16,6 +16,8 @@ from permea.problem.fields import Field, shown
 from permea.problem.permeability import Cells, Permeability, Principal, Tensor
 from permea.problem.problem import Boundary, Problem, Region, Well
 
+ADDED_TABLES = ("nonlinear", "tracer")  # io/flow_tables.py reads these
+
 
 class _DomainTable(Table):
     box: Any = None
@@ -78,7 +80,8 @@ def read_problem(document: Document) -> Problem:
             f"{document.name}: parameters.{name}: a range makes a family of problems, which only a network "
             f"solves; for one problem give each parameter a value, as with --set parameters.{name}=VALUE"
         )
-    return _problem(validate(_ProblemTable, with_values_filled_in(document)), document, ())
+    tables = validate(_ProblemTable, with_values_filled_in(document.without(ADDED_TABLES)))
+    return _problem(tables, document, ())
 
 
 def read_family(document: Document) -> ProblemFamily:

@@ -45,7 +45,9 @@ def _grid_error(summary: Mapping[str, Any]) -> str:
 def _comparison(other: Mapping[str, Any]) -> str:
     where = f" at {_counted(other['cells'])}" if other["cells"] else ""
     failed = "" if other["converged"] else ", which did not converge,"
-    return f"{other['method']}{where}{failed} differs by {_figure(other['difference'], '.1e')}, relative L2"
+    curves = "".join(f"; {name} by up to {gap:.2g}" for name, gap in other.get("breakthrough", {}).items())
+    size = _figure(other["difference"], ".1e")
+    return f"{other['method']}{where}{failed} differs by {size}, relative L2{curves}"
 
 
 def _counted(cells: Sequence[int]) -> str:

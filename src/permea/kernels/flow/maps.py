@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from permea.grids.grid import Grid, Ragged
+from permea.grids.arrays import to_arrays
 from permea.kernels.flow.field import SmoothField
 from permea.kernels.flow.simulator import Point, Simulator, level_name
 from permea.kernels.flow.steady import difference
 from permea.kernels.flow.study import CONCENTRATION, PRESSURE
 
-_GEOMETRY = ("nodes", "face_cells", "face_normals", "face_centres", "cell_centres", "cell_volumes")
-_RINGS = ("face_nodes", "cell_nodes")
 _CELL_DATA = ("pressure", "flux", "permeability", "log_k", "log_k_std", "concentration")
 
 
@@ -47,11 +44,9 @@ def maps(
         cells["concentration"] = (
             replace(simulator, steps=min(simulator.steps, 256)).transport(0, point, solved).final
         )
-    geometry = {name: getattr(grid, name) for name in _GEOMETRY}
-    rings = {f"{name} {part}": x for name in _RINGS for part, x in vars(getattr(grid, name)).items()}
     return {
-        **geometry,
-        **rings,
+        **to_arrays(grid),
+        "centres": grid.cell_centres,
         "points": study.sites.point,
         **({"correlation_lengths": field.lengths} if field else {}),
         **cells,
@@ -60,11 +55,6 @@ def maps(
 
 def cell_data(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: arrays[name] for name in _CELL_DATA if name in arrays}
-
-
-def drawn_grid(arrays: Mapping[str, np.ndarray]) -> Grid:
-    rings: dict[str, Any] = {x: Ragged(arrays[f"{x} offsets"], arrays[f"{x} values"]) for x in _RINGS}
-    return Grid(**{name: arrays[name] for name in _GEOMETRY} | rings)
 
 
 def _log_size(tensors: np.ndarray) -> np.ndarray:
