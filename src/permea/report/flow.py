@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from permea.kernels.flow.maps import drawn_grid
-from permea.kernels.flow.study import PRESSURE
-from permea.report.page import Block, Picture, new_figure
+from permea.grids.arrays import from_arrays
+from permea.grids.grid import Grid
+from permea.kernels.flow.study import CONCENTRATION, PRESSURE
+from permea.report.page import Block, Picture, literal, new_figure
 from permea.report.raster import Raster
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _LEAST_RATIO = 1.05  # of the principal values, for their direction to be drawn
 def flow_blocks(
     summary: Mapping[str, Any], extras: Mapping[str, np.ndarray], runs: pd.DataFrame
 ) -> list[Block]:
-    raster = Raster.across(drawn_grid(extras), _PIXELS)
+    raster = Raster.across(from_arrays(extras), _PIXELS)
     names = [name for name in _PANELS if name in extras]
     gauged = ((runs.series == PRESSURE) & (runs.run.cat.codes == 0)).to_numpy()
     count = len(names) + int(gauged.any())
@@ -57,6 +58,20 @@ def flow_blocks(
     caption += " Dots are where the measurements were made." * bool(len(points))
     caption += " The flow is that of the first run." * (summary["runs_fitted"] > 1)
     return [Picture("The fitted flow", figure, caption + raster.note)]
+
+
+def tracer_picture(grid: Grid, final: np.ndarray, curves: pd.DataFrame) -> Picture:
+    raster = Raster.across(grid, _PIXELS)
+    figure = new_figure(11, float(np.clip(raster.panel_height(3.8), 3.5, 5)))
+    figure.set_layout_engine("constrained")
+    left, right = figure.subplots(1, 2)
+    for name in curves.columns[1:]:
+        left.plot(curves.time, curves[name], label=literal(name.removeprefix(f"{CONCENTRATION}_")))
+    left.set(xlabel="time", ylabel=CONCENTRATION)
+    left.legend(frameon=False)
+    raster.draw(right, final[raster.cells], *_PANELS[CONCENTRATION])
+    caption = "Each curve is the concentration of all the water that leaves by one outlet."
+    return Picture("Breakthrough", figure, caption + raster.note)
 
 
 def _draw_directions(axes: Axes, raster: Raster, tensors: np.ndarray) -> bool:

@@ -149,6 +149,6 @@ def _scale_notes(steady: Steady) -> tuple[str, ...]:
     if pumped or study.tracer or (study.sites.quantity == OUTFLOW).any():
         return ()
     return (
-        "No rate is given or measured, so the data cannot fix the size of K: multiplying it everywhere by one "
-        "factor changes no pressure. A measured outflow or a known source would fix it.",
+        "No rate is given or measured, so the data cannot fix the size of K: multiplying it everywhere by "
+        "one factor changes no pressure. A measured outflow or a known source would fix it.",
     )

@@ -75,7 +75,7 @@ class Steady:
         potential: Potential | None,
         changes: Potential | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The readings' derivatives in the named constants and the field's weights, and along `changes` of k."""
+        """The readings' derivatives in the constants, in the field's weights, and along `changes` of k."""
         study, (problem, medium, state, readings) = self.study, solved
         in_k = [x for x in study.constants if x.name in study.permeability_names]
         in_drive = [x for x in study.constants if x.name in study.drive_names]

@@ -5,7 +5,7 @@ holds enough water for that to keep it positive, and otherwise closer to backwar
 cell's balance is one equation, which a piecewise-linear isotherm lets us solve exactly. So for any step, mass
 is conserved to round-off and no new extreme arises, with no iteration that could fail.
 
-A cell at depth d takes step n in round d + n, when its inflows are known. The cells of a round are independent.
+A cell at depth d takes step n in round d + n, when its inflows are known. A round's cells are independent.
 """
 
 from __future__ import annotations
