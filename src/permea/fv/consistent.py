@@ -1,8 +1,9 @@
 """The linear solution that the default method starts from, on grids that are not K-orthogonal.
 
-On parallelograms MFD and MPFA nearly agree. On other cells either can oscillate, so both are solved, and the
-smoother counts for more. On triangles and tetrahedra strong anisotropy locks MFD, which can leave it smooth
-but wrong, so there MPFA is taken unless it is plainly unstable.
+On parallelograms MFD and MPFA nearly agree, except on coarse grids, where either may be the better one and
+their mean is taken. On other cells either can oscillate, so both are solved, and the smoother counts for
+more. On triangles and tetrahedra strong anisotropy locks MFD, which can leave it smooth but wrong, so there
+MPFA is taken unless it is plainly unstable.
 """
 
 import numpy as np
@@ -16,10 +17,11 @@ from permea.fv.mpfa import MAX_MEMORY, memory_needed, mpfa
 from permea.grids.grid import OUTSIDE, sum_by
 
 _NEARLY_ALL = 0.95  # of the cells
+_COARSE = 600  # cells
 _LOPSIDED = 5e-3  # see _parallelepipeds
 _COMPARISON_MEMORY = 1  # GB, for MPFA as a second opinion
 _UNSTABLE = 20  # times MFD's roughness
-_PREFERENCE = 4  # a solution's weight falls with this power of its roughness
+_PREFERENCE = 8  # a solution's weight falls with this power of its roughness
 
 
 def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tuple[str, Flow]:
@@ -27,7 +29,8 @@ def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tup
     grid = problem.grid
     simplicial = np.mean(halves.by_cell.lengths == grid.dimension + 1) > 0.5
     affordable = memory_needed(grid) <= (MAX_MEMORY if simplicial else _COMPARISON_MEMORY)
-    if grid.axes or not affordable or _parallelepipeds(halves).mean() >= _NEARLY_ALL:
+    regular = bool(grid.axes) or _parallelepipeds(halves).mean() >= _NEARLY_ALL
+    if not affordable or (regular and grid.cell_count > _COARSE):
         return "mfd", solver.solve(mfd(problem, halves))
     mimetic, multipoint = (solver.solve(scheme(problem, halves)) for scheme in (mfd, mpfa))
     if not multipoint.converged:
@@ -38,7 +41,7 @@ def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tup
     ratio = roughness[1] / roughness[0] if roughness[0] else 1.0
     if simplicial and ratio <= _UNSTABLE:
         return "mpfa", multipoint
-    odds = ratio**_PREFERENCE
+    odds = 1.0 if regular and ratio <= _UNSTABLE else min(ratio, 1e3) ** _PREFERENCE
     pressure = (odds * mimetic.pressure + multipoint.pressure) / (odds + 1)
     flux = (odds * mimetic.flux + multipoint.flux) / (odds + 1)
     return "mfd+mpfa", Flow(pressure, flux, converged=True)

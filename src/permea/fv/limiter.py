@@ -49,6 +49,9 @@ class Bounds:
             np.where(held & (gains <= 0).all(), given.max(initial=-np.inf) - levels, np.inf),
         )
 
+    def clip(self, state: np.ndarray) -> np.ndarray:
+        return np.clip(state, self.lower, self.upper)
+
     def excess(self, pressure: np.ndarray) -> np.ndarray:
         """How far each cell is above (positive) or below (negative) its bounds, beyond round-off."""
         beyond = np.maximum(pressure - self.upper, 0) + np.minimum(pressure - self.lower, 0)
@@ -86,27 +89,24 @@ class _LimitedFluxes:
 
     def kept(self, state: np.ndarray) -> np.ndarray:
         """What is left of each correction."""
-        beyond = state - np.clip(state, self.bounds.lower, self.bounds.upper)
+        beyond = state - self.bounds.clip(state)
         return self.corrections + self.draining @ np.minimum(beyond, 0) + self.filling @ np.maximum(beyond, 0)
+
+    def flux(self, state: np.ndarray) -> np.ndarray:
+        return self.two_point.flux(self.bounds.clip(state)) + self.kept(state)
 
     def relax(self, state: np.ndarray) -> np.ndarray:
         """Let each cell balance against its neighbours, a few times. Slow alone, but it always converges."""
         for _ in range(_RELAXATIONS):
-            flux = self.two_point.flux(np.clip(state, self.bounds.lower, self.bounds.upper)) + self.kept(
-                state
-            )
-            surplus = self.two_point.supply - self.two_point.divergence @ flux
+            surplus = self.two_point.supply - self.two_point.divergence @ self.flux(state)
             state = np.clip(state + surplus / self.stiffness, self.least, self.most)
         return state
 
-    def piece(self, low: np.ndarray, high: np.ndarray) -> tuple[FluxOperator, np.ndarray]:
-        """The operator with these cells on their bounds, and the states from which its unknowns count."""
-        origin = np.where(low, self.bounds.lower, np.where(high, self.bounds.upper, 0.0))
+    def piece(self, state: np.ndarray, low: np.ndarray, high: np.ndarray) -> FluxOperator:
+        """The fluxes as a function of a step from `state`, with these cells on their bounds."""
         matrix = self.two_point.matrix @ diagonal(~(low | high))
         matrix += self.draining @ diagonal(low) + self.filling @ diagonal(high)
-        return replace(
-            self.two_point, matrix=matrix, bias=self.two_point.flux(origin) + self.corrections
-        ), origin
+        return replace(self.two_point, matrix=matrix, bias=self.flux(state))
 
 
 def limit(
@@ -117,7 +117,7 @@ def limit(
     if not excess.any() or not consistent.converged:
         return consistent
     fluxes = _LimitedFluxes.of(consistent, two_point, bounds, solver.grid)
-    state, flow = _settle(fluxes, np.clip(consistent.pressure, bounds.lower, bounds.upper), solver, progress)
+    state, flow = _settle(fluxes, bounds.clip(consistent.pressure), solver, progress)
     limited = (state < bounds.lower) | (state > bounds.upper)
     if flow is None:
         flow, stripped = _strip(fluxes.kept(state), two_point, bounds, solver)
@@ -137,22 +137,23 @@ def _settle(
     for step in range(_MAX_STEPS):
         state = fluxes.relax(state)
         low, high = state < bounds.lower, state > bounds.upper
-        operator, origin = fluxes.piece(low, high)
+        operator = fluxes.piece(state, low, high)
         # Cells that pass their corrections round a loop make a piece singular; a slight leak does not.
         leak = fluxes.two_point.matrix @ diagonal(_LEAK * (low | high))
         flow = solver.refine(operator, solver.inverse(replace(operator, matrix=operator.matrix + leak)))
         if not flow.converged:
             break
         # Newton's step holds only on this piece, so each cell stops at the piece's edge.
+        aim = state + flow.pressure
         state = np.clip(
-            origin + flow.pressure,
+            aim,
             np.select([low, high], [-np.inf, bounds.upper], bounds.lower),
             np.select([low, high], [bounds.lower, np.inf], bounds.upper),
         )
-        stopped = np.count_nonzero(abs(origin + flow.pressure - state) > slack)
+        stopped = np.count_nonzero(abs(aim - state) > slack)
         progress(f"Limiting fluxes: {stopped} cells to settle", 0.6 + 0.4 * step / _MAX_STEPS)
         if not stopped:
-            return state, replace(flow, pressure=np.where(low | high, origin, flow.pressure))
+            return state, replace(flow, pressure=bounds.clip(state))
         state = np.clip(state, fluxes.least, fluxes.most)
     return state, None
 

@@ -15,7 +15,7 @@ from permea.grids.grid import Grid
 BALANCE_TOLERANCE = 1e-10  # promised, relative to the total flow
 _BALANCE_AIM = 1e-13
 _MAX_REFINEMENTS = 12
-_GREATEST_GAIN = 1e-10  # asked of one iterative solve
+_GAINS = (1e-10, 0.1)  # the most and the least that is asked of one iterative solve
 # The most cells that are factorised, by dimension. Multigrid is at its best on TPFA; on other systems strong
 # oblique anisotropy slows it, so they are factorised for as long as that is affordable.
 _DIRECT_TPFA = {2: 20_000, 3: 4_000}
@@ -75,18 +75,18 @@ class Solver:
         Fluxes recomputed from rounded pressures would lose as many digits as the permeability's contrast has.
         """
         cells, faces = slice(self.grid.cell_count), slice(self.grid.face_count)
-        pressure, flux = np.zeros(len(operator.supply)), operator.bias
-        residual, imbalance, error = operator.supply - operator.divergence @ flux, np.inf, np.inf
-        if not residual.any():
-            return Flow(pressure[cells], flux[faces], converged=True)
-        for _ in range(_MAX_REFINEMENTS):
-            step = inverse(residual, max(0.3 * _BALANCE_AIM / error, _GREATEST_GAIN))
+        pressure, flux, previous = np.zeros(len(operator.supply)), operator.bias, np.inf
+        for count in range(_MAX_REFINEMENTS + 1):
+            residual = operator.supply - operator.divergence @ flux
+            imbalance = max(abs(residual).max(), abs(residual.sum()))
+            error = imbalance / (total_flow(self.grid, operator.supply[cells], flux) or imbalance or 1.0)
+            # The first step is always taken: rock that carries next to no flow needs its pressures too.
+            done = error <= (_BALANCE_AIM if count else 0)
+            if done or imbalance > previous / 2 or count == _MAX_REFINEMENTS:
+                break
+            step = inverse(residual, float(np.clip(0.3 * _BALANCE_AIM / error, *_GAINS)))
             if not np.isfinite(step).all():
                 break
             pressure, flux = pressure + step, flux + operator.matrix @ step
-            residual = operator.supply - operator.divergence @ flux
-            previous, imbalance = imbalance, max(abs(residual).max(), abs(residual.sum()))
-            error = imbalance / (total_flow(self.grid, operator.supply[cells], flux) or np.inf)
-            if error <= _BALANCE_AIM or imbalance > previous / 2:
-                break
+            previous = imbalance if count else np.inf  # a first step may well move an imbalance elsewhere
         return Flow(pressure[cells], flux[faces], converged=bool(error <= BALANCE_TOLERANCE))

@@ -115,14 +115,21 @@ def _corner_fluxes(
 
 
 def _regular_corners(halves: Halves, pieces: _Pieces) -> np.ndarray:
-    """The pieces of each corner that has one face per dimension, in independent directions."""
+    """The pieces of each corner that has one face per dimension, in independent directions.
+
+    Where only two cells meet at a bend, continuity leaves a gradient open, so their corners do not count.
+    """
     grid = halves.grid
     complete = np.flatnonzero(pieces.corners.lengths == grid.dimension)
     table = pieces.corners.take(complete).values.reshape(-1, grid.dimension)
     volumes = grid.cell_volumes[halves.cells[pieces.halves[table[:, 0]]]]
     normal_span = abs(np.linalg.det(halves.normals[pieces.halves[table]])) / volumes ** (grid.dimension - 1)
     offset_span = abs(np.linalg.det(2 * pieces.offsets[table])) / volumes
-    return table[np.minimum(normal_span, offset_span) > _LEAST_SPAN]
+    nodes, outer = grid.face_nodes.values, grid.face_nodes.take(grid.boundary_faces).values
+    bends = np.bincount(nodes) == grid.dimension
+    bends[outer] = False
+    spanning = np.minimum(normal_span, offset_span) > _LEAST_SPAN
+    return table[spanning & ~bends[nodes[pieces.subfaces[table[:, 0]]]]]
 
 
 def _cell_descents(problem: CellProblem, halves: Halves) -> list[sparse.csr_array]:
