@@ -1,7 +1,9 @@
 """The command line: arguments in, exit status out."""
 
 import json
+import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -44,7 +46,11 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    # A repeated command reuses its compiled code. JAX reads these when it is imported.
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(caches, "permea")))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 @app.command()
@@ -69,7 +75,10 @@ def solve(
 ) -> None:
     """Solve -div(K grad u) = q."""
     options = {"method": method, "cells": cells, "tol": tol, "time_limit": time_limit, "compare": compare}
-    _run(out, lambda bar: permea.solve(problem, seed=seed, overrides=overrides, progress=bar, **options))
+    checkpoint = Path(f"{out.absolute()}.{method.lower()}.checkpoint")  # only a recipe writes one
+    compute = partial(permea.solve, problem, seed=seed, overrides=overrides, checkpoint=checkpoint, **options)
+    _run(out, lambda bar: compute(progress=bar))
+    checkpoint.unlink(missing_ok=True)
 
 
 @app.command()

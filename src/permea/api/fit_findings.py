@@ -12,6 +12,7 @@ import pandas as pd
 from permea.closures.design import suggest
 from permea.closures.fitted import FittedLaw
 from permea.closures.learning import TABLE, Learned
+from permea.closures.misfit import misfits
 from permea.closures.printing import for_sympy, written
 from permea.closures.selection import Candidate, Ranking
 from permea.closures.training import Trial
@@ -58,6 +59,7 @@ def findings(
     shortfalls = [f"{x.name}: {x.status}" for x in invariants if x.status != "proved"]
     loss = float((((runs.fitted - runs.observed) * (runs.weight > 0)) ** 2).sum(skipna=False))
     shortfalls = [*_unsettled(best, loss), *shortfalls]
+    poor = list(_poor(best, series))
     root = covariance_root(best)[: len(model.constants)]
     summary = {
         "converged": not shortfalls,
@@ -80,7 +82,8 @@ def findings(
         "loss_history": learned.network.history,
         "invariants": [x.as_json() for x in invariants],
         "checks": [x._asdict() for x in checks],
-        "warnings": [*warnings, *_misfits(best, series)],
+        "warnings": [*poor, *misfits(best, learned.network), *warnings],
+        "poor_fit": bool(poor),
         "notes": model.notes,
         "next_experiment": suggestion and asdict(suggestion),
     }
@@ -189,14 +192,10 @@ def _unsettled(best: Trial, loss: float) -> Iterator[str]:
         yield "the misfit was still falling when the fit ran out of steps, or the kernel broke down"
 
 
-def _misfits(best: Trial, series: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+def _poor(best: Trial, series: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     for name, x in series.items():
         if x["noise_kind"] == "stated" and x["count"] > 4 and x["rmse"] > 2 * x["noise"]:
-            yield f"{name} is missed by {x['rmse'] / x['noise']:.2g} times its stated noise; the errors are widened to match."
+            times = x["rmse"] / x["noise"]
+            yield f"{name} is missed by {times:.2g} times its stated noise; the errors are widened to match."
         elif x["r2"] is not None and x["r2"] < _POOR and best.noise.redundancy > 1:
             yield f"{name} is fitted poorly (R2 = {x['r2']:.3f}): the kernel may not describe the data."
-    if best.noise.redundancy > 2:
-        yield (
-            "The residuals follow a pattern in time, so the standard errors may be "
-            f"{np.sqrt(best.noise.redundancy):.2g} times too small. The bands and the ranking allow for it."
-        )

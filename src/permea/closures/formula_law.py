@@ -35,14 +35,14 @@ class FormulaLaw:
         self._variables = ("x_", "y_")[: len(closure.arguments)]
         self._formula = self._parsed(constants)
         self._guesses = {x.name: x.guess for x in self.family.parameters} | template.held
-        self._solved: list[str] = []
+        self.solved: list[str] = []
         if closure.through:
             self._through = np.array(closure.through, dtype=float).T
-            self._solved = self._pivots({**constants, **self._guesses})
+            self.solved = self._pivots({**constants, **self._guesses})
         self.unknowns = tuple(
             replace(x, name=self._keys[x.name])
             for x in self.family.parameters
-            if x.name not in (*template.held, *self._solved)
+            if x.name not in (*template.held, *self.solved)
         )
         self.reads = {x.name for x in self.unknowns} | (self._formula.names - {*self._keys, *self._variables})
 
@@ -56,8 +56,8 @@ class FormulaLaw:
     def parameters(self, numbers: Numbers) -> dict[str, float]:
         """Every parameter by its own name: the fitted, the held and the solved."""
         values = {name: numbers.get(key, self._guesses[name]) for name, key in self._keys.items()}
-        values |= self.template.held | {name: self._guesses[name] for name in self._solved}
-        return values | self._solve({**numbers, **values}) if self._solved else values
+        values |= self.template.held | {name: self._guesses[name] for name in self.solved}
+        return values | self._solve({**numbers, **values}) if self.solved else values
 
     def formula(self, numbers: Numbers, clipped: tuple[bool, bool] = (False, False)) -> Formula:
         """In the closure's own arguments, with numbers filled in, and cut off at either end of the range."""
@@ -111,15 +111,15 @@ class FormulaLaw:
 
     def _solve(self, values: dict[str, float]) -> dict[str, float]:
         for _ in range(25):
-            misses, slopes = self._misses(values, self._solved)
+            misses, slopes = self._misses(values, self.solved)
             if not np.isfinite(misses).all():
                 break
             step = np.linalg.lstsq(slopes, -misses)[0]
-            for name, change in zip(self._solved, step.tolist(), strict=True):
+            for name, change in zip(self.solved, step.tolist(), strict=True):
                 values[name] += change * (abs(values[name]) or 1)
             if np.abs(step).max() < 1e-8:
                 break
-        return {name: values[name] for name in self._solved}
+        return {name: values[name] for name in self.solved}
 
 
 def _substituted(text: str, names: Mapping[str, str]) -> str:

@@ -14,6 +14,7 @@ from permea.kernels.model import Range
 
 DEGREE = 3
 _GROWTH = 1.6
+_RESOLUTION = 1e-4  # of the data's width; a stock that runs out must not crowd the breaks at zero
 _BEYOND = 2.0  # how many widths of the data an endless domain is followed for
 
 
@@ -85,7 +86,8 @@ def _spread(domain: Range, visited: np.ndarray, count: int, graded: bool) -> np.
     low = domain[0] if low - domain[0] < width / count else low
     high = domain[1] if domain[1] - high < width / count else high
     # Half the breaks follow the data's density, so that data spanning decades are resolved.
-    x = np.unique(np.clip([low, *visited, high], low, high))
+    step = (high - low) * _RESOLUTION
+    x = np.unique(np.clip([low, *(low + step * np.round((visited - low) / step)), high], low, high))
     share = 0.4 * min(len(x) / (2 * count), 1.0) ** 2
     position = (1 - share) * (x - low) / (high - low) + share * np.linspace(0, 1, len(x))
     inner = np.interp(np.linspace(0, 1, count + 1), position, x)

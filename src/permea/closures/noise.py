@@ -157,10 +157,10 @@ def _likeliest_base(squares: np.ndarray, relative: np.ndarray) -> float:
 
 
 def _rounding(values: np.ndarray) -> float:
-    """The standard deviation of rounding to the values' last decimal, where that is finer than they vary."""
+    """The largest error of rounding to the values' last decimal, where that is finer than they vary."""
     values = values[:: -(-len(values) // 1000)]
     size = np.abs(values).max()
     for step in 10.0 ** (np.floor(np.log10(size)) - np.arange(2, 8)) if size else ():
         if np.allclose(values / step, np.round(values / step), rtol=0, atol=1e-6):
-            return float(step / np.sqrt(12))
+            return float(step / 2)
     return 0.0

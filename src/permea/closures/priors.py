@@ -38,7 +38,7 @@ class Priors:
         for name, spline in objective.splines.items():
             (offset, bends), part = spline.bends, objective.slices[name]
             unit = _LOGARITHMIC if spline.logarithmic else 1.0
-            rows = bends @ identity[part]
+            rows = spline.at_fixed_size(bends, vector[part]) @ identity[part]
             rows[:, -1] = offset + bends @ vector[part]
             tuned[name] = rows / (_ROUGH[len(spline.axes)] * unit)
             widths.append(np.full(spline.count, _LEVEL * unit * np.sqrt(spline.count)))

@@ -20,6 +20,7 @@ from permea.kernels.model import Closure
 
 Points = tuple[np.ndarray, ...]
 _INTERVALS = {1: 18, 2: 4}  # over the data, by the number of arguments
+_NEGLIGIBLE = 1e-3  # of the size that a law was given
 _SIGNS = {"increasing": 1, "decreasing": -1, "convex": 1, "concave": -1}
 
 
@@ -86,6 +87,21 @@ class Spline:
         if found is None:
             raise self._contradiction()
         return found
+
+    def at_fixed_size(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The derivatives of `rows @ weights` relative to the law's size, where that size is free.
+
+        A prior on these cannot pass for knowledge of the size, which the data alone must give.
+        """
+        along = self._overlaps @ weights
+        if self.logarithmic or self._origin.any() or not along @ weights > _NEGLIGIBLE**2:
+            return rows
+        return rows - np.outer(rows @ weights, along / (along @ weights))
+
+    @cached_property
+    def _overlaps(self) -> np.ndarray:
+        design = self.design(self.visited)[1]
+        return design.T @ design / len(design)
 
     @cached_property
     def sites(self) -> Points:

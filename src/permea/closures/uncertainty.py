@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from permea.closures.band import Posterior
+from permea.closures.misfit import widening
 from permea.closures.spline import Points
 from permea.closures.training import Trial
 
@@ -43,7 +44,11 @@ def covariance_root(trial: Trial) -> np.ndarray:
     """For the scalars of the vector, in their own units."""
     count = len(trial.objective.scalars)
     slopes = trial.objective.scalars.slopes(trial.point.vector[:count])
-    return np.sqrt(trial.variance) * slopes[:, None] * trial.root[:count]
+    return _deviation(trial) * slopes[:, None] * trial.root[:count]
+
+
+def _deviation(trial: Trial) -> float:
+    return float(np.sqrt(trial.variance)) * widening(trial)
 
 
 def estimate(trial: Trial) -> Estimates:
@@ -65,7 +70,7 @@ def estimate(trial: Trial) -> Estimates:
     for index in np.flatnonzero(~scalars.weights):
         below, above, distance = scalars.nudged(here, index)
         slopes[:, index] = np.subtract(list(named(above).values()), list(named(below).values())) / distance
-    root = np.sqrt(trial.variance) * slopes @ trial.root[:count]
+    root = _deviation(trial) * slopes @ trial.root[:count]
     reach = np.linalg.norm(slopes * scalars.strides(here), axis=1)
     identified = (np.linalg.norm(root, axis=1) <= 50 * reach) & ~_in_null_space(trial, slopes)
     return Estimates(tuple(values), np.array(list(values.values())), root, identified)
@@ -85,16 +90,14 @@ def doubts(estimates: Estimates, trial: Trial) -> Iterator[str]:
     """Sentences on the numbers that the data fix poorly or not at all."""
     names, std, correlation = estimates.names, estimates.std, estimates.correlation
     if lost := [name for name in names if std[name] is None]:
-        how = "only in combination, or not at all" if len(lost) > 1 else "not at all"
-        yield f"{', '.join(lost)} cannot be identified: the data depend on {'them' if len(lost) > 1 else 'it'} {how}."
-    pairs = [
-        (i, j)
-        for i, j in itertools.combinations(np.flatnonzero(estimates.identified), 2)
-        if abs(correlation[i, j]) > _CORRELATED
-    ]
+        how = "fix only a combination of them, if that" if len(lost) > 1 else "do not depend on it"
+        yield f"{', '.join(lost)} cannot be identified: the data {how}."
+    solved = [f"{name}.{key}" for name, law in trial.objective.formulas.items() for key in law.solved]
+    free = np.flatnonzero(estimates.identified & ~np.isin(names, solved))
+    pairs = [pair for pair in itertools.combinations(free, 2) if abs(correlation[pair]) > _CORRELATED]
     for i, j in sorted(pairs, key=lambda pair: -abs(correlation[pair]))[:4]:
         yield (
-            f"{names[i]} and {names[j]} are almost perfectly correlated (correlation {correlation[i, j]:.4f}): "
+            f"{names[i]} and {names[j]} are strongly correlated (correlation {correlation[i, j]:.4f}): "
             "the data fix a combination of them far better than either."
         )
     scalars = trial.objective.scalars

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from permea.errors import InputError, unknown_name
-from permea.expressions import CONSTANTS, FUNCTIONS, Call, Formula, parse, walk
+from permea.expressions import CONSTANTS, FUNCTIONS, Call, Formula, Number, parse, walk
 from permea.io.documents import Document, Overrides, Source, Table, read_document, validate
 from permea.io.study_tables import ClosureTable, ConstantTable, Ends, Finite, Positive, check_families
-from permea.kernels.model import Closure, Model
+from permea.kernels.model import Closure, Model, Range
 from permea.kernels.stocks import Stock, StocksKernel, Transfer
 
 LABORATORY_KERNELS = ("column", "coreflood", "richards")
@@ -94,8 +94,8 @@ def kernel_type(document: Document) -> str:
     return kind
 
 
-def _closures(study: StudyTable) -> tuple[Closure, ...]:
-    closures = tuple(table.declare(name) for name, table in study.closure.items())
+def _closures(study: StudyTable, ranges: dict[str, Range] | None = None) -> tuple[Closure, ...]:
+    closures = tuple(table.declare(name, ranges=ranges) for name, table in study.closure.items())
     _check_names({"closure": study.closure})
     for closure in closures:
         _check_names({f"closure.{closure.name}.of": closure.arguments})
@@ -111,11 +111,14 @@ def _kernel(study: StudyTable) -> StocksKernel:
     assert table is not None
     groups = {f"kernel.{key}": getattr(table, key) for key in ("constants", "inputs", "stocks")}
     _check_names({**groups, "closure": study.closure})
-    closures, fixed = _closures(study), [*table.constants, *table.inputs]
+    fixed = [*table.constants, *table.inputs]
+    stocks = tuple(_stock(name, ends, fixed) for name, ends in table.stocks.items())
+    ranges = {x.name: (_number(x.lower, -math.inf), _number(x.upper, math.inf)) for x in stocks}
+    closures = _closures(study, ranges | table.inputs)
     arities = {closure.name: len(closure.arguments) for closure in closures}
     kernel = StocksKernel(
         dt=table.dt,
-        stocks=tuple(_stock(name, ends, fixed) for name, ends in table.stocks.items()),
+        stocks=stocks,
         transfers=tuple(
             _transfer(transfer, f"kernel.transfer.{index}", list(table.stocks), fixed, arities)
             for index, transfer in enumerate(table.transfer)
@@ -151,6 +154,10 @@ def _stock(name: str, ends: tuple[Any, Any], names: list[str]) -> Stock:
     if all(isinstance(end, int | float) for end in ends) and ends[0] > ends[1]:
         raise InputError(f"kernel.stocks.{name}: expected [low, high] with low <= high, got {list(ends)}")
     return Stock(name, limit(ends[0], -math.inf), limit(ends[1], math.inf))
+
+
+def _number(limit: Formula | None, absent: float) -> float:
+    return limit.tree.value if limit and isinstance(limit.tree, Number) else absent
 
 
 def _transfer(

@@ -91,13 +91,18 @@ class ClosureTable(Table):
     log_value: bool | None = None
     unit: str | None = None
 
-    def declare(self, name: str, defaults: Closure | None = None) -> Closure:
-        """The closure that this table describes, with what it leaves out taken from `defaults`."""
+    def declare(
+        self, name: str, defaults: Closure | None = None, ranges: Mapping[str, Range] | None = None
+    ) -> Closure:
+        """The closure that this table describes, with what it leaves out taken from `defaults`.
+
+        Without those, the domain of an argument is its entry in `ranges`.
+        """
         key = f"closure.{name}"
         if defaults is None:
             if self.of is None:
                 raise InputError(f"{key}.of: this entry is required")
-            defaults = Closure(name, tuple(self.of), (UNBOUNDED,) * len(self.of))
+            defaults = Closure(name, tuple(self.of), tuple((ranges or {}).get(x, UNBOUNDED) for x in self.of))
         elif self.of is not None and tuple(self.of) != defaults.arguments:
             raise InputError(f"{key}.of: this kernel's {name} is a law of {', '.join(defaults.arguments)}")
         plain = {"range", "max_slope", "search", "log_argument", "log_value", "unit"}

@@ -198,8 +198,10 @@ class StocksModel(Model):
 
 
 def _size(values: np.ndarray, domain: tuple[float, float]) -> float:
+    """A power of four, so that similar data share one compiled program."""
     origin = next(end for end in (*domain, 0.0) if np.isfinite(end))
-    return float(np.abs(values[np.isfinite(values)] - origin).max(initial=0)) or 1.0
+    size = np.abs(values[np.isfinite(values)] - origin).max(initial=0) or 1.0
+    return float(4 ** np.round(np.log2(size) / 2))
 
 
 def _columns(directions: np.ndarray, first: int, width: int) -> np.ndarray:
@@ -216,8 +218,9 @@ def _schedule(kernel: StocksKernel, runs: Runs) -> tuple[Schedule, np.ndarray]:
     longest = np.ceil(position.max())
     if longest > MAX_STEPS or longest * stocks * count > MAX_STATES:
         raise InputError(
-            f"kernel.dt: {count:,} run(s) of up to {longest:,.0f} steps are past the limit of {MAX_STEPS:,} steps"
-            f" and {MAX_STATES:,} steps x stocks x runs; check that dt and the data's times share a unit"
+            f"kernel.dt: {count:,} run(s) of up to {longest:,.0f} steps are past the limit of "
+            f"{MAX_STEPS:,} steps and {MAX_STATES:,} steps x stocks x runs; "
+            "check that dt and the data's times share a unit"
         )
     position = np.where(
         np.abs(position - position.round()) < 1e-9 * (1 + position), position.round(), position

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def transfers_of(
 
 @dataclass(frozen=True, eq=False)
 class Rollout:
-    """Closures without a lookup depend on inputs alone, and their tables hold one exact value for each run."""
+    """A closure without a lookup depends on inputs alone, and its table holds its value in each run."""
 
     kernel: StocksKernel
     lookups: Mapping[str, Lookup]
@@ -87,22 +87,33 @@ class Rollout:
         step = self.step(self.fixed(constants, schedule), algebra, jnp)
         return rollout(step, self.start(constants, schedule, jnp), self.steps)
 
+    @partial(jax.jit, static_argnums=0)
+    def simulate(self, tables: Values, constants: Values, schedule: Schedule, directions: Any) -> Any:
+        """The trajectory, the predictions, and their derivatives along any directions."""
+
+        def predict(tables: Values, constants: Values) -> tuple[Any, Any]:
+            trajectory = self._trajectory(tables, constants, schedule)
+            return observe(trajectory, schedule), trajectory
+
+        if directions is None:
+            return *predict(tables, constants)[::-1], None
+        along = partial(jax.jvp, predict, (tables, constants), has_aux=True)
+        predicted, slopes, trajectory = jax.vmap(along, -1, (None, -1, None))(directions)
+        return trajectory, predicted, slopes
+
+    # Rollouts that compute the same are equal, so that a second fit of a kernel compiles nothing.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rollout) and self._program == other._program
+
+    def __hash__(self) -> int:
+        return hash(self._program)
+
     @cached_property
-    def simulate(self) -> Callable[..., Any]:
-        """(tables, constants, schedule, directions) -> trajectory, predictions, their derivatives."""
-
-        def simulate(tables: Values, constants: Values, schedule: Schedule, directions: Any) -> Any:
-            def predict(tables: Values, constants: Values) -> tuple[Any, Any]:
-                trajectory = self._trajectory(tables, constants, schedule)
-                return observe(trajectory, schedule), trajectory
-
-            if directions is None:
-                return *predict(tables, constants)[::-1], None
-            along = partial(jax.jvp, predict, (tables, constants), has_aux=True)
-            predicted, slopes, trajectory = jax.vmap(along, -1, (None, -1, None))(directions)
-            return trajectory, predicted, slopes
-
-        return jax.jit(simulate)
+    def _program(self) -> str:
+        kernel, ranges = self.kernel, {x.name: x.range for x in self.kernel.closures}
+        return repr(
+            (replace(kernel, closures=(), unknown=()), ranges, self.lookups, self.initial, self.steps)
+        )
 
 
 def observe(trajectory: Any, schedule: Schedule) -> Any:

@@ -12,12 +12,11 @@ _NAMED = 6  # alike candidates that are listed
 
 
 def describe(summary: Mapping[str, Any], laws: Mapping[str, FittedLaw]) -> list[str]:
-    verdict = (
-        "Converged" if summary["converged"] else f"Not to be trusted ({'; '.join(summary['shortfalls'])})"
-    )
-    lines = [
-        f"{verdict}: loss {_short(summary['loss'])}, RMSE {_short(summary['rmse'])} over {summary['observations']:,} observations."
-    ]
+    verdict = "Converged, but to a poor fit" if summary["poor_fit"] else "Converged"
+    if not summary["converged"]:
+        verdict = f"Not to be trusted ({'; '.join(summary['shortfalls'])})"
+    misfit = f"loss {_short(summary['loss'])}, RMSE {_short(summary['rmse'])}"
+    lines = [f"{verdict}: {misfit} over {summary['observations']:,} observations."]
     for name, law in laws.items():
         lines += _law_lines(law, summary["closures"][name])
     for name, x in summary["constants"].items():
@@ -62,7 +61,8 @@ def _law_lines(law: FittedLaw, entry: Mapping[str, Any]) -> Iterator[str]:
 def _held_out(series: Mapping[str, Any]) -> Iterator[str]:
     for name, x in series.items():
         if x["held_out_rmse"] is not None:
-            yield f"Held-out RMSE of {name}: {x['held_out_rmse']:.3g} (free-form: {_short(x['network_held_out_rmse'])})."
+            free_form = _short(x["network_held_out_rmse"])
+            yield f"Held-out RMSE of {name}: {x['held_out_rmse']:.3g} (free-form: {free_form})."
 
 
 def _invariant_lines(summary: Mapping[str, Any]) -> Iterator[str]:
