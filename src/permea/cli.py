@@ -251,6 +251,8 @@ def _bad_input_exits() -> Iterator[None]:
         yield
     except InputError as error:
         _fail(error, BAD_INPUT)
+    except MemoryError:
+        _fail(InputError("this input needs more memory than there is; use fewer cells or data"), BAD_INPUT)
 
 
 @contextmanager

@@ -218,7 +218,7 @@ def test_positive_heads_train_and_stay_positive(name, seed):
 @pytest.mark.parametrize("saves", [3, 9])
 def test_an_interrupted_training_resumes_to_the_same_weights(saves, monkeypatch):
     monkeypatch.setattr(training, "SAVE_EVERY", -1)
-    checkpoint = Memory(saves)
+    checkpoint = Memory(1 + saves)
     with pytest.raises(KeyboardInterrupt):
         train(problem(), TINY, checkpoint=checkpoint)
     resumed, whole = train(problem(), TINY, checkpoint=checkpoint), train(problem(), TINY)

@@ -3,6 +3,8 @@
 import time
 from dataclasses import replace
 from math import inf
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from permea.api.solution import Solution
 from permea.api.solve_methods import Solver, solve_by
 from permea.api.solve_options import FINER, Cells, Options, check_numbers, checked_method, parse_cells
 from permea.errors import InputError, NotConverged
+from permea.io.checkpoint import CheckpointFile
 from permea.io.documents import Overrides, Source, read_document
 from permea.io.parameters import parameter_ranges
 from permea.io.problem_file import ADDED_TABLES, read_problem
@@ -29,12 +32,14 @@ def solve(
     time_limit: float | None = None,
     compare: Any = None,
     overrides: Overrides = None,
+    checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> Any:
     """Solve a problem file, or a mapping of the same form. Gives a `Solution`, or for ranges a `Family`.
 
     `method` and `compare` are names or `Recipe`s; `compare="finer"` repeats a finite-volume solve on twice
-    the cells per axis. Raises InputError, or NotConverged with the result so far.
+    the cells per axis. A recipe given as `method` keeps its state in the file `checkpoint`, and resumes
+    from it. Raises InputError, or NotConverged with the result so far.
     """
     start = time.monotonic()
     method = checked_method("method", method)
@@ -54,8 +59,9 @@ def solve(
         from permea.api.flow import solver_with_additions
 
         solver = solver_with_additions(document, posed)
+    kept = None if checkpoint is None else CheckpointFile(Path(checkpoint))
     with document.blamed():
-        solution = solver(posed, method, options)
+        solution = solver(posed, method, replace(options, checkpoint=kept))
         seconds = time.monotonic() - start
         if compare is not None:
             solution = _compared(solution, solver, posed, compare, replace(options, tol=None, deadline=inf))

@@ -10,6 +10,8 @@ import numpy as np
 
 from permea.errors import InputError
 
+_MARK = "permea checkpoint"  # a file without this entry is someone else's, and is refused
+
 
 @dataclass(frozen=True)
 class CheckpointFile:
@@ -21,12 +23,14 @@ class CheckpointFile:
         """What was last saved; None if nothing was."""
         try:
             with self.path.open("rb") as file:
-                return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+                state = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            del state[_MARK]
+            return state
         except FileNotFoundError:
             return None
         except OSError as error:
             raise InputError(f"{self.path}: could not read the checkpoint: {error.strerror}") from None
-        except (BadZipFile, EOFError, ValueError):
+        except (BadZipFile, EOFError, KeyError, RuntimeError, ValueError):
             raise InputError(
                 f"{self.path}: damaged, or not a checkpoint; delete it to start afresh"
             ) from None
@@ -37,7 +41,7 @@ class CheckpointFile:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, **state)
+                    np.savez(file, allow_pickle=False, **{_MARK: np.array(True), **state})
                     file.flush()
                     os.fsync(file.fileno())
                 draft.replace(self.path)

@@ -34,11 +34,6 @@ def check_destination(folder: Path) -> None:
         raise InputError(f"{folder}: {error.strerror}") from None
 
 
-def beside(folder: Path, suffix: str) -> Path:
-    """Where unfinished work towards the result `folder` is kept."""
-    return Path(f"{folder.resolve()}{suffix}")
-
-
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder to fill; it takes the place of `folder` only once all is written.

@@ -86,8 +86,11 @@ def train(
         if checkpoint:
             checkpoint.save(run.arrays(identity))
 
+    save()  # so that a file which cannot be written is known at once
     failure = _follow(recipe, loss, run, deadline, progress, save, notes)
     save()
+    if checkpoint and failure and time.monotonic() > deadline:
+        notes.append("The same command goes on from the checkpoint.")
     regions = tuple(
         (region.shape, int(network))
         for region, network in zip(problem.regions, networks[1:], strict=True)

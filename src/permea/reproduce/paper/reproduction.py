@@ -38,7 +38,7 @@ def reproduce(
     _check_names("case", cases, CASES)
     _check_names("method", methods, METHODS)
     folders.check_destination(out)
-    kept = folders.beside(out, ".runs")
+    kept = Path(f"{out.absolute()}.runs")
     plan = [
         (case, method) for case in CASES.values() if case.name in cases for method in _rows(case, methods)
     ]

@@ -102,7 +102,7 @@ def _solved(case: Case, method: str, seed: int, progress: Progress) -> Arrays:
         solution = solve(case.entries, method=method, cells=cells, seed=seed, progress=progress)
     except NotConverged as error:
         return _arrays(error.result.pressure_at, str(error), sound=False)
-    return _arrays(solution.pressure_at, f"{cells}x{cells} cells" if cells else "default settings", True)
+    return _arrays(solution.pressure_at, f"{cells}x{cells} cells" if cells else solution.network, True)
 
 
 def _converged(problem: Problem) -> Arrays:
