@@ -14,6 +14,7 @@ from permea.closures.fitted import FittedLaw
 from permea.closures.learning import TABLE, Learned
 from permea.closures.misfit import misfits
 from permea.closures.printing import for_sympy, written
+from permea.closures.search import EXPRESSION
 from permea.closures.selection import Candidate, Ranking
 from permea.closures.training import Trial
 from permea.closures.uncertainty import confounded, covariance_root, doubts, estimate
@@ -134,6 +135,7 @@ def _closure(law: FittedLaw, ranking: Ranking | None, std: Mapping[str, float | 
     shared = {
         key.partition(".")[2]: x for key, x in std.items() if "." in key
     }  # listed under one closure only
+    alike = dict.fromkeys(x.law.family.name for x in ranking.alike) if ranking else {}
     return {
         "formula": for_sympy(law.formula),
         "family": law.family,
@@ -148,7 +150,7 @@ def _closure(law: FittedLaw, ranking: Ranking | None, std: Mapping[str, float | 
             for key in law.parameters
         },
         "data_range": ranges[0] if len(ranges) == 1 else ranges,
-        "indistinguishable": list(dict.fromkeys(_label(x) for x in ranking.alike)) if ranking else [],
+        "indistinguishable": [x for x in alike if x != law.family or x == EXPRESSION],
         "candidates": [_candidate(x, ranking) for x in ranking.candidates] if ranking else [],
         "expression": law.formula.text,
         "declared": declared(law.closure),

@@ -28,11 +28,14 @@ def families(screen: Screen, earlier: Mapping[str, float]) -> list[Screened]:
     ]
     if closure.pinned not in (None, "table", *(x.family.name for x in templates)):
         raise InputError(
-            f"closure.{closure.name}.family: {closure.pinned!r} does not apply on this domain, or to a law of this shape"
+            f"closure.{closure.name}.family: {closure.pinned!r} does not apply on this domain, "
+            "or to a law of this shape"
         )
     return [
         screen.fit(
-            replace(x, complexity=x.complexity + _ORDER * i), earlier if x.family is closure.start else None
+            replace(x, complexity=x.complexity + _ORDER * i),
+            earlier if x.family is closure.start else None,
+            restarts=4 if x.family.name in own else 1,
         )
         for i, x in enumerate(templates)
     ]

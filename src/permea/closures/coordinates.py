@@ -1,4 +1,4 @@
-"""The coordinates in which numbers are fitted: logarithms where they are positive, else units of their size."""
+"""The coordinates in which numbers are fitted: logarithms if they are positive, else units of their size."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +33,7 @@ class Scale:
     argument: tuple[tuple[float, float], ...]  # the range of each in the data
     value: float  # a typical size
     rising: bool
+    halfway: float  # the size of the first argument where the law has made half its change
 
 
 def built_in(closure: Closure, scale: Scale) -> Iterator[Template]:
@@ -112,7 +114,7 @@ def _sorption(closure: Closure, scale: Scale) -> Iterator[Template]:
     if closure.domain[0][0] < 0:
         return
     size, value = _reach(scale.argument[0]), scale.value
-    half, affinity = Constant("K", size / 3, POSITIVE), Constant("K", 3 / size, POSITIVE)
+    half, affinity = Constant("K", scale.halfway, POSITIVE), Constant("K", 1 / scale.halfway, POSITIVE)
     twins = [  # one curve in two spellings; the name of a growth rate picks Monod's
         _template("langmuir", "q_max*K*x_/(1 + K*x_)", Constant("q_max", value), affinity),
         _template("monod", "mu_max*x_/(K + x_)", Constant("mu_max", value), half),
@@ -127,16 +129,16 @@ def _suction(closure: Closure, scale: Scale) -> Iterator[Template]:
     """Water content and conductivity, which fall as suction grows."""
     if closure.domain[0][0] < 0 or scale.rising or scale.value < 0:
         return
-    size, top = _reach(scale.argument[0]), scale.value
-    contents = Constant("theta_r", top / 4, POSITIVE), Constant("theta_s", top)
-    pores = Constant("alpha", 3 / size, POSITIVE), Constant("n", 2.0, (1.001, 50.0))
+    top = scale.value
+    contents = Constant("theta_r", 0.0, (0.0, top)), Constant("theta_s", top)
+    pores = Constant("alpha", 1 / scale.halfway, POSITIVE), Constant("n", 2.0, (1.001, 50.0))
     yield _template(
         "van_genuchten", "theta_r + (theta_s - theta_r)*(1 + (alpha*x_)^n)^(1/n - 1)", *contents, *pores
     )
     yield _template(
         "brooks_corey_retention",
         "theta_r + (theta_s - theta_r)*max(alpha*x_, 1)^(-lam)",
-        *(*contents, replace(pores[0], guess=6 / size), _exponent("lam", 1.0)),
+        *(*contents, replace(pores[0], guess=2 / scale.halfway), _exponent("lam", 1.0)),
     )
     formula = "k*(1 + (alpha*x_)^n)^((1/n - 1)/2)*(1 - (1 - 1/(1 + (alpha*x_)^n))^(1 - 1/n))^2"
     yield from _with_end_point(Family("mualem_conductivity", formula, (Constant("k", top), *pores)), closure)
@@ -157,11 +159,11 @@ def _thermal(closure: Closure, scale: Scale) -> Iterator[Template]:
     held = {"T_ref": middle.guess}
     kelvin = "" if low > 100 else " + 273.15"
     if _named(closure) or (span >= 3 and low > -100 and high < 3000):
-        yield Template(
-            Family("q10", "k_ref*Q10^((x_ - T_ref)/10)", (rate, Constant("Q10", 2.0, POSITIVE), middle)), held
-        )
+        foreign = 0.0 if re.match(r"t(emp|[ck]?$|_)", closure.arguments[0], re.IGNORECASE) else 1.0
+        factor, energy = Constant("Q10", 2.0, POSITIVE), Constant("E_over_R", 5000.0)
+        yield Template(Family("q10", "k_ref*Q10^((x_ - T_ref)/10)", (rate, factor, middle)), held, foreign)
         formula = f"k_ref*exp(E_over_R*(1/(T_ref{kelvin}) - 1/(x_{kelvin})))"
-        yield Template(Family("arrhenius", formula, (rate, Constant("E_over_R", 5000.0), middle)), held)
+        yield Template(Family("arrhenius", formula, (rate, energy, middle)), held, foreign)
     origin = Constant("x0", middle.guess if low > span else 0.0)
     growth = Family(
         "exponential", "a*exp(b*(x_ - x0))", (Constant("a", scale.value), Constant("b", 2 / span), origin)

@@ -72,7 +72,7 @@ def _plainest(model: Model) -> Hypothesis:
 
 
 def _sizes(closure: Closure) -> Iterator[float]:
-    """Signed sizes by which a law may depart from the value in its range nearest zero, the likeliest first."""
+    """Signed sizes by which a law may depart from its value nearest zero, the likeliest first."""
     low, high = np.array(closure.range) - np.clip(0.0, *closure.range)
     stated = [abs(x) for x in (low, high, *(point[-1] for point in closure.through)) if 0 < abs(x) < math.inf]
     unit = 0.5 * min(stated, default=2.0)

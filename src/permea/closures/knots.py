@@ -31,7 +31,7 @@ class Knots:
 
     @cached_property
     def sites(self) -> np.ndarray:
-        """Greville's abscissae. The spline has the range and shape of the polygon of its coefficients there."""
+        """Greville's abscissae. The spline keeps the range and shape of its coefficients' polygon there."""
         sites = np.convolve(self.vector[1:-1], np.ones(DEGREE) / DEGREE, mode="valid")
         sites[[0, -1]] = self.breaks[[0, -1]]
         return sites

@@ -120,14 +120,19 @@ class Noise:
         return replace(noise, redundancy=noise._redundancy())
 
     def _redundancy(self) -> float:
-        """From the correlation between the residuals of neighbours in time."""
+        """From the correlation between the residuals of neighbours in time.
+
+        A kernel's own error is systematic, so what the residuals leave of it counts as fully correlated.
+        """
         seen = self.model.observations
         order = np.lexsort((seen.time, seen.run, seen.series))
         order = order[self.fitted[order] > 0]
         residual = ((self.predicted - seen.value) * self.weights)[order]
         paired = (np.diff(seen.run[order]) == 0) & (np.diff(seen.series[order]) == 0)
         power = max(residual @ residual, self.count * self.least_variance)
-        correlation = (residual[1:] * residual[:-1])[paired].sum() / power
+        unfilled = max(np.sum((self.floor[seen.series] * self.weights) ** 2) - residual @ residual, 0)
+        shared = (residual[1:] * residual[:-1])[paired].sum() + unfilled * (self.model.error is not None)
+        correlation = shared / power
         if seen.time_label == SCATTERED or correlation < 3 / np.sqrt(self.count):
             return 1.0
         return float(min((1 + correlation) / max(1 - correlation, 1e-9), max(self.count / 20, 1.0)))

@@ -153,7 +153,7 @@ class Objective:
         return Linearisation(vector, predicted, rows, starts) if np.abs(rows).max() < 1e140 else None
 
     def inequalities(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A step is admissible, and not absurdly long, where the first of these times it is at least the second."""
+        """A step is admissible, and not absurdly long, if the first times it is at least the second."""
         scalars, count = self.scalars, len(self.scalars)
         here, identity = vector[:count], np.eye(count, len(vector))[~scalars.weights]
         rooms = here - scalars.lower, scalars.upper - here

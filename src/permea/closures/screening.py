@@ -20,6 +20,8 @@ from permea.closures.training import Trial
 from permea.least_squares import minimise
 
 _POINTS = 240
+_POOR = 30.0  # the misfit at which other guesses are tried
+_GUESSES = 24
 _BETWEEN = 0.02  # the weight of points between the visited ones
 
 
@@ -57,50 +59,60 @@ class Screen:
         ranges = tuple((float(x.min()), float(x.max())) for x in self.visited)
         words = self.spline.closure.shape[0]
         trend = np.cov(self.points[0], self.values)[0, 1] if "decreasing" not in words else -1.0
+        halfway = self.points[0][np.abs(self.values - (self.values.min() + self.values.max()) / 2).argmin()]
         return Scale(
             ranges,
             float(self.values[np.abs(self.values).argmax()]) or 1.0,
             "increasing" in words or trend >= 0,
+            float(abs(halfway) or np.abs(self.points[0]).mean() or 1.0),
         )
 
-    def fit(self, template: Template, known: Mapping[str, float] | None = None, steps: int = 40) -> Screened:
-        """`known` holds numbers to start from in place of the template's guesses."""
+    @np.errstate(all="ignore")
+    def fit(
+        self, template: Template, known: Mapping[str, float] | None = None, steps: int = 40, restarts: int = 0
+    ) -> Screened:
+        """`known` holds numbers to start from in place of the template's guesses.
+
+        While the fit is poor, it is tried again from the best of many other guesses, up to `restarts` times.
+        """
         law = FormulaLaw(self.spline.closure, template, self.constants)
         coordinates = Coordinates(law.unknowns)
 
-        def linked(vector: np.ndarray) -> np.ndarray:
-            return self.spline.link(law({**self.constants, **coordinates.numbers(vector)}, *self.points))
+        def residual(vector: np.ndarray) -> np.ndarray:
+            values = law({**self.constants, **coordinates.numbers(vector)}, *self.points)
+            return self.matrix @ self.spline.link(values) - self.target
 
-        def descend(
-            matrix: np.ndarray, target: np.ndarray, start: np.ndarray, steps: int
-        ) -> tuple[np.ndarray, float]:
-            def linearise(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                here = linked(vector)
-                nudges = np.where(vector + 1e-7 < coordinates.upper, 1e-7, -1e-7)
-                slopes = np.array([linked(x) - here for x in vector + np.diag(nudges)]).T / nudges
-                return matrix @ here - target, matrix @ slopes
+        def misfit(vector: np.ndarray) -> float:
+            return (
+                float(np.nan_to_num(np.sum(residual(vector) ** 2), nan=np.inf, posinf=np.inf))
+                - self._baseline
+            )
 
-            limits = {"lower": coordinates.lower, "upper": coordinates.upper, "max_steps": steps}
-            found = minimise(
-                lambda x: matrix @ linked(x) - target,
+        def linearise(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            here, nudges = residual(vector), np.where(vector + 1e-7 < coordinates.upper, 1e-7, -1e-7)
+            return here, np.array([residual(x) - here for x in vector + np.diag(nudges)]).T / nudges
+
+        def descended(start: np.ndarray) -> np.ndarray:
+            return minimise(
+                residual,
                 linearise,
                 start,
+                lower=coordinates.lower,
+                upper=coordinates.upper,
+                max_steps=steps,
                 tolerance=1e-3,
                 scaled=False,
                 damping=1e-4,
-                **limits,
-            )  # type: ignore[arg-type]
-            return found.parameters, found.cost
+            ).parameters
 
-        vector = coordinates.vector(known or {})
-        with np.errstate(all="ignore"):
-            if len(vector):
-                vector, cost = descend(self.matrix, self.target, vector, steps)
-            else:
-                cost = float(((self.matrix @ linked(vector) - self.target) ** 2).sum())
-        return Screened(
-            law, coordinates.numbers(vector), cost - self._baseline if np.isfinite(cost) else np.inf
-        )
+        guess = coordinates.vector(known or {})
+        best = descended(guess) if len(guess) else guess
+        if restarts and len(guess) > 1 and misfit(best) > _POOR:
+            random = np.random.default_rng(0)
+            others = sorted((coordinates.scattered(guess, random) for _ in range(_GUESSES)), key=misfit)
+            for other in others[:restarts]:
+                best = min(best, descended(other), key=misfit) if misfit(best) > _POOR else best
+        return Screened(law, coordinates.numbers(best), misfit(best))
 
 
 def _sample(visited: Points) -> tuple[Points, np.ndarray]:

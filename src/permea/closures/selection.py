@@ -71,18 +71,51 @@ class Selection:
         }
         self._searched: dict[str, list[tuple[float, Screened]]] = {}
         self._first = first
+        self._pinned = {name: screen.spline.closure.pinned for name, screen in self.screens.items()}
 
     def choose(self) -> tuple[Hypothesis, dict[str, Ranking]]:
-        hypothesis, rankings = self._provisional(), {}
+        hypothesis, rankings = self._paired() or self._provisional(), {}
         names = sorted(self.screens, key=lambda name: name not in hypothesis.splines)
         for name in names:
             rankings[name] = self._rank(name, hypothesis)
             hypothesis = self._adopt(name, rankings[name], hypothesis)
         for name in names[:-1]:  # a table may owe its place to another closure's provisional formula
-            if rankings[name].chosen is None and self.screens[name].spline.closure.pinned != "table":
+            if rankings[name].chosen is None and self._pinned[name] != "table":
                 rankings[name] = self._rank(name, hypothesis)
                 hypothesis = self._adopt(name, rankings[name], hypothesis)
         return hypothesis, rankings
+
+    def _paired(self) -> Hypothesis | None:
+        """The best family whose parameters closures share, if it fits; those closures are then held to it."""
+        groups: dict[str, dict[str, Screened]] = {}
+        for name, options in self.options.items():
+            for _, option in options:
+                if option.law.family.shared and self._pinned[name] in (None, option.law.family.name):
+                    groups.setdefault(option.law.family.name, {})[name] = option
+        found = []
+        for family, group in groups.items():
+            if len(group) > 1 and not all(self._pinned[name] for name in group):
+                self.progress(f"refitting formulas: {family}", 0.5)
+                start = self.network.hypothesis
+                for name, option in group.items():
+                    start = self._swapped(start, name, option)
+                trial = train(start, self.noise, steps=30, rival=2 * self.network.point.cost + self._margin)
+                if trial and self._fits_as_well(trial):
+                    members = [
+                        self._candidate(name, trial.hypothesis, trial.point.cost, False) for name in group
+                    ]
+                    if not any(x.fault for x in members):
+                        charges = sum(x.score - x.deviance for x in members)
+                        found.append((members[0].deviance + charges, family, trial.hypothesis))
+        if not found:
+            return None
+        _, family, hypothesis = min(found, key=lambda x: x[0])
+        self._pinned |= dict.fromkeys(groups[family], family)
+        return hypothesis
+
+    @property
+    def _margin(self) -> float:
+        return 100 * self.network.variance * self.noise.redundancy
 
     def _provisional(self) -> Hypothesis:
         """The likeliest formulas, where they fit together as well as the free-form laws."""
@@ -90,13 +123,13 @@ class Selection:
         if len(self.screens) < 2:
             return free
         for name, options in self.options.items():
-            pinned = self.screens[name].spline.closure.pinned
+            pinned = self._pinned[name]
             for _, option in [x for x in options if pinned in (None, x[1].law.family.name)][:1]:
                 if pinned or option.misfit < self._allowance(len(option.law.unknowns)):
                     hypothesis = self._swapped(hypothesis, name, option)
         trial = train(hypothesis, self.noise) if hypothesis is not free else None
-        pinned = any(screen.spline.closure.pinned for screen in self.screens.values())
-        return trial.hypothesis if trial and (pinned or self._fits_as_well(trial)) else free
+        accepted = trial and (any(self._pinned.values()) or self._fits_as_well(trial))
+        return trial.hypothesis if trial and accepted else free
 
     def _adopt(self, name: str, ranking: Ranking, hypothesis: Hypothesis) -> Hypothesis:
         if ranking.chosen:
@@ -105,12 +138,12 @@ class Selection:
         return hypothesis.with_laws({name: free.laws[name]}, {name: free.numbers[name]})
 
     def _rank(self, name: str, hypothesis: Hypothesis) -> Ranking:
-        closure = self.screens[name].spline.closure
+        closure, pinned = self.screens[name].spline.closure, self._pinned[name]
         most_families, most_expressions = _REFITS[self.noise.model.cheap]
         found = list(self._refit(name, hypothesis, self.options[name], most_families))
         sound = [x for x in found if not x.fault]
         plain = any(self.count < _AMPLE or (len(x.law.unknowns) <= 2 and not any(x.clipped)) for x in sound)
-        if closure.search and not closure.pinned and not plain:
+        if closure.search and not pinned and not plain:
             self.progress(f"searching for expressions: {name}", 0.7)
             if name not in self._searched:
                 self._searched[name] = self._ordered(name, candidates.searched(self.screens[name]))
@@ -120,9 +153,9 @@ class Selection:
         chosen = None
         for index, x in enumerate(found):
             if (
-                closure.pinned in (None, x.law.family.name)
+                pinned in (None, x.law.family.name)
                 and x.rmse is not None
-                and x.fault in (None, closure.pinned and _WORSE)
+                and x.fault in (None, pinned and _WORSE)
             ):
                 if fault := _unproved(x):
                     found[index] = replace(x, fault=fault)
@@ -138,7 +171,7 @@ class Selection:
         leader = min(promise for promise, _ in [*options, *self.options[name], (np.inf, None)])
         for place, (promise, option) in enumerate(options):
             family = option.law.family
-            wanted = family is closure.start or family.name == closure.pinned
+            wanted = family is closure.start or family.name == self._pinned[name]
             start, trial = self._swapped(hypothesis, name, option), None
             if wanted or (place < most and (cheap or promise < leader + _HOPELESS)):
                 self.progress(f"refitting formulas: {name}, {family.name}", 0.55)

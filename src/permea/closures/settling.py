@@ -10,15 +10,32 @@ from permea.closures.objective import Objective, triangular
 from permea.closures.training import Trial, train
 
 _ROUNDS = 5
+_SUNK = 4.0  # how far a logarithm has fallen below its guess
 _REFINEMENTS = 6
 _EVIDENCE = 10.0  # the gain in deviance at which measured starts are taken to be noisy
 
 
 def settled(trial: Trial) -> Trial:
-    trial = reweighted(trial)
+    trial = reweighted(revived(trial))
     if _starts_look_noisy(trial):
         trial = reweighted(_again(trial, train(replace(trial.hypothesis, noisy_starts=True), trial.noise)))
     return refined(trial)
+
+
+def revived(trial: Trial) -> Trial:
+    """A number fitted by its logarithm can sink so low that no step lifts it, though the data want it."""
+    scalars, point = trial.objective.scalars, trial.point
+    columns, residual = point.factor[:, : len(scalars)], point.factor[:, -1]
+    pull, stiffness = -residual @ columns, np.maximum((columns**2).sum(axis=0), 1e-300)
+    sunk = scalars.logarithmic & (point.vector[: len(scalars)] < scalars.guess - _SUNK)
+    sunk &= (pull > 10 * stiffness) & (pull**2 > stiffness * trial.variance * 0.01)
+    if not sunk.any():
+        return trial
+    lifted = point.vector.copy()
+    lifted[: len(scalars)] += np.log1p(np.where(sunk, pull / stiffness, 0) / sunk.sum())
+    numbers = trial.objective.hypothesis(trial.objective.admissible(lifted)).numbers
+    refit = train(replace(trial.hypothesis, numbers=numbers), trial.noise)
+    return _again(trial, refit) if refit and refit.point.cost < point.cost else trial
 
 
 def reweighted(trial: Trial) -> Trial:

@@ -1,7 +1,7 @@
 """The free-form law: one layer of cubic B-spline units.
 
 Range, shape, slope and points are linear conditions on the coefficients. The weights that are fitted span
-only the laws through the points, and every step is taken inside the inequalities, so all hold by construction.
+only the laws through the points, and every step stays inside the inequalities, so all hold by construction.
 """
 
 from __future__ import annotations

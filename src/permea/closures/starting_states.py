@@ -1,4 +1,4 @@
-"""Fitted starting states. Each affects one run alone, so they are eliminated run by run (Schur's complement)."""
+"""Fitted starting states. Each affects one run, so they are eliminated run by run (Schur's complement)."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Literal
 
@@ -123,7 +123,17 @@ def read_measurements(closures: tuple[Closure, ...], document: Document, data: A
         proportional=True,
     )
     points = {name: tuple(part[:-1]) for name, part in zip(names, measured, strict=True)}
+    closures = tuple(
+        x if "domain" in document.entries["closure"][x.name] else _on_likely_domain(x, points[x.name])
+        for x in closures
+    )
     return DirectModel(closures, points, observations)
+
+
+def _on_likely_domain(closure: Closure, points: tuple[np.ndarray, ...]) -> Closure:
+    """An argument that is never negative starts at 0, as most families need."""
+    lows = [min([x.min(), *(point[i] for point in closure.through)]) for i, x in enumerate(points)]
+    return replace(closure, domain=tuple((0.0 if low >= 0 else -np.inf, np.inf) for low in lows))
 
 
 def _measured(closure: Closure, tables: list[DataTable], columns: Mapping[str, str]) -> np.ndarray:

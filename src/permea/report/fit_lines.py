@@ -68,7 +68,8 @@ def _held_out(series: Mapping[str, Any]) -> Iterator[str]:
 def _invariant_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     invariants, checks = summary["invariants"], summary["checks"]
     if invariants:
-        yield f"Invariants proved for the fitted laws: {sum(x['status'] == 'proved' for x in invariants)} of {len(invariants)}."
+        proved = sum(x["status"] == "proved" for x in invariants)
+        yield f"Invariants proved for the fitted laws: {proved} of {len(invariants)}."
     for x in invariants:
         yield from (f"  {x['name']} is {x['status']}; try: {advice}" for advice in x["suggestions"])
     if checks:
