@@ -144,7 +144,7 @@ def _without_circles(problem: Problem, sides: int) -> Problem:
 def _degree(mesh: Mesh, tolerance: float) -> int:
     """High where the answer must be precise, low where the geometry alone takes many cells."""
     degree = 3 if mesh.dimension == 3 else 4 if tolerance > 5e-4 else 5 if tolerance > 3e-6 else 6
-    while degree > 1 and len(mesh) * len(Basis(mesh.dimension, degree + 1)) ** 2 > _MAX_ENTRIES / 12:
+    while degree > 1 and len(mesh) * len(Basis(mesh.dimension, degree + 1)) ** 2 > _MAX_ENTRIES / 6:
         degree -= 1
     return degree
 

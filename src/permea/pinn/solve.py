@@ -18,7 +18,7 @@ from permea.progress import Progress
 if TYPE_CHECKING:
     from permea.pinn.recipes.presets import Recipe
 
-_MARGIN = 0.7  # of the tolerance: what training aims for
+_MARGIN = 0.8  # of the tolerance: what training aims for
 _BALANCE = 1e-6
 
 

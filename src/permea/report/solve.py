@@ -56,7 +56,7 @@ def _rock(raster: Raster, pixels: Mapping[str, np.ndarray], by_network: bool) ->
     figure, (left, right) = _panels(raster)
     tensors = pixels["permeability"].astype(float)
     _draw_logarithm(
-        raster, left, np.einsum("nii->n", tensors) / tensors.shape[1], "log10 mean K", "copper", 12
+        raster, left, np.einsum("nii->n", tensors) / tensors.shape[1], "log10 mean K", "winter", 12
     )
     chosen, places, shown = _glyphs(raster)
     values, vectors = np.linalg.eigh(tensors[chosen][:, shown][:, :, shown])

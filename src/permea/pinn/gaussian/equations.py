@@ -13,12 +13,10 @@ from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.sampled import Sampled
 from permea.pinn.elements.simplex import barycentric
 from permea.pinn.gaussian.units import Operator
-import os
-E=lambda k,v: float(os.environ.get(k,v))
 
 _POOL = (6_000, 30_000)  # the least and most points inside
 _POINTS_PER_CELL = 20
-_PRESSURE_WEIGHT, _FLUX_WEIGHT = E("WP",0.5), E("WF",0.3)  # of a row on the boundary, against one inside
+_PRESSURE_WEIGHT, _FLUX_WEIGHT = 0.5, 0.3  # of a row on the boundary, against one inside
 _DIFFERENCE = 1e-4  # of a cell's size: the step with which K is differentiated
 
 
@@ -73,7 +71,9 @@ class Equations:
                 change = problem.tensor_at(ahead) - problem.tensor_at(behind)
                 divergence += change[:, axis] / (ahead - behind)[:, axis, None]
         stiffness = np.trace(tensors, axis1=1, axis2=2) / sizes**2
-        rows = Rows(self._operator(points, 0.0, -divergence, -tensors), problem.source(points), sizes / self.length)
+        rows = Rows(
+            self._operator(points, 0.0, -divergence, -tensors), problem.source(points), sizes / self.length
+        )
         return rows * (self._weights(mesh.volumes[cells] / count, sizes) / stiffness)
 
     def _boundary(self, count: int) -> Rows:
@@ -101,10 +101,14 @@ class Equations:
         return np.asarray(points.reshape(-1, points.shape[2]))
 
     def _weights(self, volumes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        return np.asarray(np.sqrt(volumes / self.length ** len(self.origin)) * (self.length / sizes) ** E("GA",1))
+        return np.asarray(np.sqrt(volumes / self.length ** len(self.origin)) * self.length / sizes)
 
     def _operator(
-        self, points: np.ndarray, value: np.ndarray | float, slope: np.ndarray, curvature: np.ndarray | float = 0.0
+        self,
+        points: np.ndarray,
+        value: np.ndarray | float,
+        slope: np.ndarray,
+        curvature: np.ndarray | float = 0.0,
     ) -> Operator:
         curvature = np.broadcast_to(curvature, (*slope.shape, slope.shape[1])) / self.length**2
         values = value + np.zeros(len(points))

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 
 from permea.least_squares import Quadratic, cholesky_solver
-from permea.pinn.gaussian.equations import Rows, E
+from permea.pinn.gaussian.equations import Rows
 from permea.pinn.gaussian.units import Operator, Units
 
-_RIDGE = E("RI",1e-13)
+_RIDGE = 1e-13
 _CACHED_VALUES = 12_000  # units times points in one block of work
 
 

@@ -5,17 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from permea.least_squares import cholesky_solver
-from permea.pinn.gaussian.equations import Rows, E
+from permea.pinn.gaussian.equations import Rows
 from permea.pinn.gaussian.fit import Fit, outputs, ridged
 from permea.pinn.gaussian.units import Units
 
-_CANDIDATES_PER_UNIT = int(E("CA",6))
-_WIDTHS = (E("W0",0.25), E("W1",3.0))  # of most candidates, over the size of the cell around them
+_CANDIDATES_PER_UNIT = 10
+_WIDTHS = (0.4, 5.0)  # of most candidates, over the size of the cell around them
 
 
 def draw(pool: Rows, measures: list[np.ndarray], count: int, random: np.random.Generator) -> Rows:
     """About `count` rows, weighted so as to stand for all. Each measure of importance has an equal say."""
-    importance = sum((measure / (measure.sum() or 1.0) for measure in measures), np.full(len(pool), 1 / len(pool)))
+    importance = sum(
+        (measure / (measure.sum() or 1.0) for measure in measures), np.full(len(pool), 1 / len(pool))
+    )
     chances = np.minimum(importance * count / importance.sum(), 1)
     chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + random.random()), prepend=0))
     return pool[chosen] * chances[chosen] ** -0.5
@@ -55,7 +57,9 @@ def _candidates(
     rows = random.choice(len(fit.rows), count, p=fit.residuals**2 / fit.cost)
     centres, sizes = fit.rows.operator.points[rows], fit.rows.sizes[rows]
     widths = sizes * np.exp(random.uniform(*np.log(_WIDTHS), count))
-    widths = np.where(random.random(count) < 0.15, sizes ** random.random(count), widths)  # up to the domain's
+    widths = np.where(
+        random.random(count) < 0.15, sizes ** random.random(count), widths
+    )  # up to the domain's
     values, axes = np.linalg.eigh(tensor_at(centres))
     stretches = (values / values[:, :1]) ** (-0.5 * random.uniform(-0.3, 1.2, (count, 1)).clip(0, 1))
     shapes = axes.mT * stretches[:, :, None] / widths[:, None, None]

@@ -27,7 +27,9 @@ class Operator:
         return type(self)(self.points[rows], self.value[rows], self.slope[rows], self.curvature[rows])
 
     def __mul__(self, scale: np.ndarray) -> Self:
-        return type(self)(self.points, *((term.T * scale).T for term in (self.value, self.slope, self.curvature)))
+        return type(self)(
+            self.points, *((term.T * scale).T for term in (self.value, self.slope, self.curvature))
+        )
 
     def on_linear(self) -> np.ndarray:
         """Applied to 1 and to each coordinate: (1 + d, n)."""
