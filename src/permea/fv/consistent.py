@@ -1,9 +1,9 @@
 """The linear solution that the default method starts from, on grids that are not K-orthogonal.
 
 On parallelograms MFD and MPFA nearly agree, except on coarse grids, where either may be the better one and
-their mean is taken. On other cells either can oscillate, so both are solved, and the smoother counts for
-more. On triangles and tetrahedra strong anisotropy locks MFD, which can leave it smooth but wrong, so there
-MPFA is taken unless it is plainly unstable.
+a weighted mean is taken. On other cells either can oscillate, so both are solved, and the smoother counts
+for more. On triangles and tetrahedra strong anisotropy locks MFD, which can leave it smooth but wrong, so
+there MPFA is taken unless it is plainly unstable.
 """
 
 import numpy as np
@@ -20,6 +20,8 @@ _NEARLY_ALL = 0.95  # of the cells
 _COARSE = 600  # cells
 _LOPSIDED = 5e-3  # see _parallelepipeds
 _COMPARISON_MEMORY = 1  # GB, for MPFA as a second opinion
+_HEDGE = 2  # MFD's weight to MPFA's 1, on coarse regular grids
+_ALIKE = 8  # times MFD's roughness, up to which MPFA gets that share
 _UNSTABLE = 20  # times MFD's roughness
 _PREFERENCE = 8  # a solution's weight falls with this power of its roughness
 
@@ -41,7 +43,7 @@ def consistent_flow(problem: CellProblem, halves: Halves, solver: Solver) -> tup
     ratio = roughness[1] / roughness[0] if roughness[0] else 1.0
     if simplicial and ratio <= _UNSTABLE:
         return "mpfa", multipoint
-    odds = 1.0 if regular and ratio <= _UNSTABLE else min(ratio, 1e3) ** _PREFERENCE
+    odds = _HEDGE if regular and ratio <= _ALIKE else min(ratio, 1e3) ** _PREFERENCE
     pressure = (odds * mimetic.pressure + multipoint.pressure) / (odds + 1)
     flux = (odds * mimetic.flux + multipoint.flux) / (odds + 1)
     return "mfd+mpfa", Flow(pressure, flux, converged=True)
