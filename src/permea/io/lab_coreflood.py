@@ -140,7 +140,11 @@ def read_material(
                 entries.unknown[name] = Unknown(name, size, np.arange(knots.size))
             elif name in entries:
                 entries.known[name] = entries.law(name, kind, arguments, direction)
-    return Material(tuple(closures), knots)
+    first, *others = (setup.entries.known for setup in setups)
+    given = {
+        x: first[x] for x in LAWS if x in first and all(np.array_equal(first[x], y.get(x)) for y in others)
+    }
+    return Material(tuple(closures), knots, given=given and {"Sw": knots, **given})
 
 
 def _oil_injected(velocity: Schedule, fraction: Schedule, times: np.ndarray) -> np.ndarray:

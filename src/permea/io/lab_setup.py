@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from permea.io.units import Unit
 from permea.kernels.lab.experiment import Experiment
 from permea.kernels.lab.physics import Physics, Probe
 from permea.kernels.lab.timeline import Schedule
-from permea.kernels.model import UNBOUNDED, Closure, Range
+from permea.kernels.model import UNBOUNDED, Closure, Range, Values
 
 
 class Quantity(NamedTuple):
@@ -50,6 +51,7 @@ class Material(NamedTuple):
     closures: tuple[Closure, ...]
     knots: np.ndarray
     notes: tuple[str, ...] = ()
+    given: Values = MappingProxyType({})  # tables of the known laws, for export beside the learned ones
 
 
 class Measured(NamedTuple):

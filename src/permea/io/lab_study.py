@@ -126,8 +126,10 @@ def _model(setups: Sequence[Setup], series: Sequence[Sequence[Series]], material
     runs = dict(zip((setup.entries.name for setup in setups), timed, strict=True))
     observations = _observations(runs | ({_DIRECT_RUN: direct_series} if direct else {}))
     constants = {constant.name: constant for setup in setups for constant in setup.entries.constants}
-    closures, knots, notes = material
-    return LabModel(experiments, direct, observations, closures, list(constants.values()), knots, notes)
+    closures, knots, notes, given = material
+    return LabModel(
+        experiments, direct, observations, closures, list(constants.values()), knots, notes, given
+    )
 
 
 def _same(one: Series, other: Series) -> bool:

@@ -34,9 +34,9 @@ def concentration_knots(highest: float, *, nonlinear: bool) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Column(Physics):
-    """Reads `length`, `velocity` or `flux`, `D`, `dispersivity`, `initial`, and `R` or else the `sorbed` table with
-    `bulk_density` and `water_content`. Optional: `decay` and `sorbed_decay`; `beta` and `omega` for
-    two regions; `instant_fraction` and `sorption_rate` for kinetic sites.
+    """Reads `length`, `velocity` or `flux`, `D`, `dispersivity`, `initial`, and `R` or else the `sorbed`
+    table with `bulk_density` and `water_content`. Optional: `decay` and `sorbed_decay`; `beta` and `omega`
+    for two regions; `instant_fraction` and `sorption_rate` for kinetic sites.
     """
 
     exchange: Literal["none", "two-region", "kinetic"] = "none"

@@ -71,7 +71,8 @@ class CoreFlood(Physics):
         outflow = velocity * fraction
         if self.capillary:
             oil, pc = (curves.extra_at(name, state[-1:]) for name in ("oil", "pc"))
-            outflow = jnp.clip(outflow - fraction * oil * pc / _last_half_cell(values, edges), 0, velocity)
+            unopposed = jnp.maximum(velocity - oil * pc / _last_half_cell(values, edges), 0)
+            outflow = jnp.minimum(fraction * unopposed, velocity)
         return jnp.concatenate([(velocity * water_share)[None], inner, outflow])
 
     def start(self, values: Values, edges: np.ndarray) -> Array:

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from permea.kernels.lab.experiment import Experiment
-from permea.kernels.lab.newton import TOLERANCE
 from permea.kernels.lab.stepping import History
 from permea.kernels.model import Check, Closure, Constant, Inspection, Laws, Model, Observations, Values
 
@@ -25,6 +24,7 @@ _BIAS = 0.3  # in standard errors: the most by which grid error above that may m
 _SETTLED = 0.2  # of the accepted error: a smaller change in the correction needs no refit
 _FAILURE = 5.0  # times the accepted error, at which the fit is not vouched for
 _ROUND_OFF = 1e-8
+_STRAY = 1e-6  # of a state's range: what the solves may leave beyond it
 _DIRECTIONS = 8  # derivatives taken in one pass
 
 
@@ -57,12 +57,14 @@ class LabModel(Model):
         closures: Sequence[Closure],
         constants: Sequence[Constant],
         knots: np.ndarray,
-        notes: Sequence[str] = (),
+        notes: Sequence[str],
+        given: Values,
     ) -> None:
         self.experiments, self.direct, self.observations = tuple(experiments), tuple(direct), observations
         self.closures, self.constants = tuple(closures), tuple(constants)
         self.knots = {closure.name: (knots,) for closure in closures}
         self.notes = self._remarks = tuple(notes)
+        self._given = given
         self._width = _DIRECTIONS if closures else min(len(constants), _DIRECTIONS)
         self._correction = np.zeros(len(observations.value))
         self._order = experiments[0].physics.order
@@ -118,10 +120,13 @@ class LabModel(Model):
             histories, bias = reference.histories, self._excess(reference.error + stale, reference.predicted)
         checks = (
             Check("mass balance", max(_or_infinite(history.imbalance) for history in histories), _ROUND_OFF),
-            Check("states in range", max(_or_infinite(history.excess) for history in histories), TOLERANCE),
+            Check("states in range", max(_or_infinite(history.excess) for history in histories), _STRAY),
             Check("discretisation", bias, _FAILURE),
         )
         return Inspection({name: (self._visited(name, histories),) for name in self.knots}, checks)
+
+    def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Values:
+        return self._given
 
     def refine(self, tables: Values, constants: Values, laws: Laws) -> LabModel | None:
         current = self.predict(tables, constants)

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-TOLERANCE = 1e-6  # on the last update of a state in [0, 1]; the error after it is about its square
+TOLERANCE = 1e-7  # on the update that a state in [0, 1] still needs
+_LEFT_OVER = 1e-10  # of what a cell can hold: the most by which its balance may be off
+_ROUND_OFF = 1e-14  # an update this small cannot improve the balance
 LARGEST_UPDATE = 0.2
 MAX_ITERATIONS = 40
+_MARGIN = 1e-3  # iterates may pass the ends of [0, 1]: held to them, round-off there could never flow away
 
 
 class Balance(NamedTuple):
@@ -29,32 +32,36 @@ class _Jacobian(NamedTuple):
     by_right: Array
 
 
-def solve(balance_of: Callable[[Any], Balance], inputs: Any, guess: Array) -> tuple[Array, Array]:
+def solve(
+    balance_of: Callable[[Any], Balance], inputs: Any, guess: Array, scale: Array
+) -> tuple[Array, Array]:
     """The state in [0, 1] that satisfies `balance_of(inputs)`, and whether it was found.
 
-    Derivatives by `inputs` cost one more linear solve, however many iterations there were.
+    `scale` is the residual that would fill each cell. The balance is checked at the very state returned,
+    since at a kink even a tiny update can upset it. Derivatives by `inputs` cost one more linear solve, however many iterations there were.
     """
     fixed = balance_of(lax.stop_gradient(inputs))
 
     def iterate(carry: tuple) -> tuple:
         count, state, move, _, _ = carry
-        state = jnp.clip(state + move, 0, 1)
+        state = jnp.clip(state + move, -_MARGIN, 1 + _MARGIN)
         residual, jacobian = _linearise(fixed, state)
         update = _solve_linear(jacobian, -residual)
         # A cell that turns back has passed its answer: bisect, so that kinks cannot make it cycle.
         limit = jnp.where((update * move < 0) & (count > 3), jnp.abs(move) / 2, LARGEST_UPDATE)
-        return count + 1, state, jnp.clip(update, -limit, limit), jnp.max(jnp.abs(update)), jacobian
+        size, left_over = jnp.abs(update).max(), jnp.abs(residual / scale).max()
+        solved = (size <= _ROUND_OFF) | ((size <= TOLERANCE) & (left_over <= _LEFT_OVER))
+        return count + 1, state, jnp.clip(update, -limit, limit), solved, jacobian
 
-    guess = lax.stop_gradient(guess)
+    guess, scale = lax.stop_gradient((guess, scale))
     regions, cells = guess.shape
     blank = _Jacobian(jnp.zeros((regions, regions, cells)), jnp.zeros(cells + 1), jnp.zeros(cells + 1))
-    _, state, move, size, jacobian = lax.while_loop(
-        lambda carry: (carry[0] < MAX_ITERATIONS) & (carry[3] > TOLERANCE),
+    _, state, _, solved, jacobian = lax.while_loop(
+        lambda carry: (carry[0] < MAX_ITERATIONS) & ~carry[3],
         iterate,
-        (0, guess, jnp.zeros_like(guess), jnp.inf, blank),
+        (0, guess, jnp.zeros_like(guess), False, blank),
     )
-    state = jnp.clip(state + move, 0, 1)
-    return _with_tangent(state, jacobian, balance_of(inputs).residual(state)), size <= TOLERANCE
+    return _with_tangent(state, jacobian, balance_of(inputs).residual(state)), solved
 
 
 @jax.custom_jvp

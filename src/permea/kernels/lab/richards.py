@@ -29,7 +29,7 @@ _ELASTICITY = 1e-9  # water content gained over the whole table, so that saturat
 
 
 def head_knots(driest: float, wettest: float, scale: float) -> np.ndarray:
-    """Heads from the suction `driest` through 0 to `wettest`; evenly spaced within `scale` of 0, then in ratio."""
+    """Heads from the suction `driest` to `wettest`, evenly spaced within `scale` of 0 and then in ratio."""
     suctions = np.sinh(np.linspace(np.arcsinh(driest / scale), 0, 1400))
     pressures = np.sinh(np.linspace(0, np.arcsinh(wettest / scale), 280))
     return np.clip(scale * np.concatenate([-suctions, pressures[1:]]), -driest, wettest)

@@ -16,7 +16,7 @@ from permea.kernels.lab import newton
 from permea.kernels.lab.physics import Curves, Physics, Snapshot, Values, look_up
 
 LARGEST_GROWTH = 3.0  # a step that is longer than the last by more than this forgets it
-MAX_CUTS = 60  # of steps on which Newton's method failed, before the run is given up
+SMALLEST_SHARE = 1e-9  # of a planned step: a run that needs less, or more cuts than steps, is given up
 
 
 class Steps(NamedTuple):
@@ -59,7 +59,7 @@ class _Progress(NamedTuple):
 
 
 def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History:
-    """Run one experiment through its planned steps, halving any on which Newton's method fails."""
+    """Run one experiment through its planned steps, cutting any on which Newton's method fails."""
     edges = physics.edges(cells)
     curves, controls = physics.curves(values), physics.imposed(values, jnp.asarray(steps.control))
     widths = values["length"] * np.diff(edges)
@@ -75,7 +75,7 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
         new, flux, solved = _step(physics, edges, curves, values, control, at, size, growth)
         change = jax.tree.map(jnp.subtract, new, at.now)
         readings = physics.measure(
-            curves, values, edges, Snapshot(new.state[0], flux, new.tally[:2], control)
+            curves, values, edges, Snapshot(_inside(new.state[0]), flux, new.tally[:2], control)
         )
         new, change, last_size = jax.tree.map(
             partial(jnp.where, solved), (new, change, size), (at.now, at.change, at.last_size)
@@ -102,7 +102,11 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
         jnp.zeros((capacity, len(physics.probes))), jnp.zeros(capacity), zero, zero, state[0], state[0]
     )
     first = _Progress(0, 0.0, 1.0, 0, start, jax.tree.map(jnp.zeros_like, start), jnp.inf, blank)  # type: ignore[arg-type]
-    end = lax.while_loop(lambda at: (at.step < steps.count) & (at.cuts < MAX_CUTS), attempt, first)
+    end = lax.while_loop(
+        lambda at: (at.step < steps.count) & (at.cuts < steps.count) & (at.share > SMALLEST_SHARE),
+        attempt,
+        first,
+    )
     stored = widths * _by_region(curves.storage, end.now.state)
     entered, left, decayed = end.now.tally
     turnover = jnp.abs(end.now.tally).sum() + jnp.abs(start.mass).sum() + np.finfo(float).tiny
@@ -110,6 +114,11 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
         readings=jnp.where(end.step == steps.count, end.history.readings, jnp.nan),
         imbalance=jnp.abs((stored - start.mass).sum() - entered + left + decayed) / turnover,
     )
+
+
+def _inside(state: Array) -> Array:
+    """Without round-off beyond [0, 1], and with the derivative as it was."""
+    return state + lax.stop_gradient(jnp.clip(state, 0, 1) - state)
 
 
 def _by_region(tables: tuple[Array, ...], state: Array) -> Array:
@@ -143,8 +152,9 @@ def _step(
     """The next level, the fluxes there, and whether Newton's method converged."""
     widths = values["length"] * np.diff(edges)
     base, tally, span = at.now.mass, at.now.tally, size
+    least, most = _limits(curves, widths)
     if physics.order == 2:
-        base, tally, span = _repeat_last_change(at, _limits(curves, widths), size, growth)
+        base, tally, span = _repeat_last_change(at, [least, most], size, growth)
 
     def balance_of(inputs: tuple[Curves, Values, Array, Array]) -> newton.Balance:
         curves, values, widths, base = inputs
@@ -156,7 +166,9 @@ def _step(
         )
 
     inputs = (curves, values, widths, base)
-    state, solved = newton.solve(balance_of, inputs, at.now.state + growth * at.change.state)
+    state, solved = newton.solve(
+        balance_of, inputs, at.now.state + growth * at.change.state, (most - least).sum(axis=0) / span
+    )
     flux = balance_of(inputs).flux(state[0])
     # Mass follows from the fluxes, so what Newton's method leaves over is made up in the next step.
     sinks = widths * _sinks(curves, state)
