@@ -103,7 +103,8 @@ def upscale(
             upscaled = permea.upscale(grid, method=method)
         except NotConverged as error:
             _fail(error, NOT_CONVERGED)
-    print(json.dumps({"tensor": upscaled.tensor.tolist()}) if as_json else "\n".join(upscaled.describe()))
+    fields = {**vars(upscaled), "tensor": upscaled.tensor.tolist()}
+    print(json.dumps(fields) if as_json else "\n".join(upscaled.describe()))
 
 
 @app.command()
