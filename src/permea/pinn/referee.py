@@ -23,8 +23,9 @@ from permea.problem.survey import has_sign
 from permea.progress import Progress, silent
 
 FLOW_GAP = 1e-3  # the gap in energy at which flow rates are trusted
-_MAX_ENTRIES = 3e7  # in the cells' matrices together; about 1.5 GB at the peak
+_MAX_ENTRIES = {2: 3e7, 3: 6e7}  # in the cells' matrices together; under 2 GB at the peak
 _MAX_LEVELS = 60
+_OWN_SHARE = 0.6  # of the gap: the continuous solution's error is between a quarter of the gap and all of it
 _ROUND_OFF = 1e-11  # relative, in a solve
 _RATE_MISFIT = 2e-6  # of the total, in any cell: a control volume that cuts cells then balances to 1e-6
 _OTHER_MISFIT = 1e-4
@@ -42,7 +43,7 @@ class Referee:
         self.problem = _without_circles(problem, circle_sides)
         mesh = first_mesh(self.problem, circle_sides)
         self._element = element(mesh.dimension, _degree(mesh, tolerance))
-        self._capacity = int(_MAX_ENTRIES / len(self._element.flux_moments) ** 2)
+        self._capacity = int(_MAX_ENTRIES[mesh.dimension] / len(self._element.flux_moments) ** 2)
         self._metric = _metric(self.problem, mesh)
         self.scouts = list(scouts_of(self.problem))
         mesh, misfits = self._following_data(mesh)
@@ -80,12 +81,18 @@ class Referee:
         """The relative L2 error of a pressure, given as a function of points (n, dimension)."""
         while True:
             error = self.distance_to(pressure)
-            if self.bracket.gap <= error or not self.sharpen(max(error, self.bracket.gap / 10)):
-                return max(error, self.bracket.gap, self.doubt)
+            if self.bracket.gap * _OWN_SHARE <= error or not self.sharpen(max(error, self.bracket.gap / 10)):
+                return max(error, self.own_error)
+
+    @property
+    def own_error(self) -> float:
+        """The relative L2 error of the continuous solution so far."""
+        return max(_OWN_SHARE * self.bracket.gap, self.doubt)
 
     def distance_to(self, pressure: Callable[[np.ndarray], np.ndarray]) -> float:
         """As `error_of`, but against the solution so far."""
-        difference = self.bracket.at_points(pressure) - self.bracket.broken @ self._element.values.T
+        middle = (self.bracket.continuous + self.bracket.broken) / 2
+        difference = self.bracket.at_points(pressure) - middle @ self._element.values.T
         distance = np.sqrt(self.bracket.sampled.mesh.volumes @ difference**2 @ self._element.weights)
         return float(np.nan_to_num(distance / (self.bracket.variation or 1.0), nan=np.inf))
 
@@ -143,8 +150,10 @@ def _without_circles(problem: Problem, sides: int) -> Problem:
 
 def _degree(mesh: Mesh, tolerance: float) -> int:
     """High where the answer must be precise, low where the geometry alone takes many cells."""
-    degree = 3 if mesh.dimension == 3 else 4 if tolerance > 5e-4 else 5 if tolerance > 3e-6 else 6
-    while degree > 1 and len(mesh) * len(Basis(mesh.dimension, degree + 1)) ** 2 > _MAX_ENTRIES / 6:
+    degree = 4 if mesh.dimension == 3 else 5 if tolerance > 5e-4 else 6 if tolerance > 3e-6 else 7
+    while (
+        degree > 2 and len(mesh) * len(Basis(mesh.dimension, degree)) ** 2 > _MAX_ENTRIES[mesh.dimension] / 6
+    ):
         degree -= 1
     return degree
 

@@ -65,7 +65,7 @@ def solve_network(
     progress("Measuring the error", 0.9)
     network = trained.network
     if isinstance(network, FeatureMesh):
-        error = max(referee.bracket.gap, referee.doubt)
+        error = referee.own_error
     else:
         error = referee.error_of(lambda points: network.pressure(points).clip(*limits))
     bracket = referee.bracket
@@ -85,7 +85,7 @@ def solve_network(
 def _train(referee: Referee, tolerance: float, seed: int, deadline: float, progress: Progress) -> Trained:
     """Gaussian units where the solution is smooth enough for them, and otherwise the feature mesh."""
     notes: tuple[str, ...] = ()
-    if default_tolerance(referee.problem) == SMOOTH and max(referee.bracket.gap, referee.doubt) <= tolerance:
+    if default_tolerance(referee.problem) == SMOOTH and referee.own_error <= _MARGIN * tolerance:
         from permea.pinn.gaussian.training import train
 
         trained = train(referee, _MARGIN * tolerance, seed, deadline, progress)

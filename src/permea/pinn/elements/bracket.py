@@ -22,21 +22,21 @@ class Bracket:
 
     sampled: Sampled
     continuous: np.ndarray
-    broken: np.ndarray  # one degree higher, and as a rule the more accurate
+    broken: np.ndarray  # recovered from the flux; it may jump between cells
     local_flux: np.ndarray  # on the unit simplex
     energy: float
     energy_gaps: np.ndarray  # of each cell
 
     @classmethod
     def of(cls, sampled: Sampled) -> Self:
-        element, size, volumes = sampled.element, sampled.element.size, sampled.mesh.volumes
+        element, volumes = sampled.element, sampled.mesh.volumes
         stiffness = element.products(element.gradients, sampled.conductances)
         continuous = least_energy(sampled, stiffness)
         flux, broken = least_dissipation(sampled, stiffness)
         if not sampled.has_pressure.any():
             for pressure in (continuous, broken):
                 pressure[:, 0] -= np.average(pressure[:, 0], weights=volumes)
-        energy = np.einsum("ci,cij,cj->", continuous[:, 1:], stiffness[:, 1:size, 1:size], continuous[:, 1:])
+        energy = np.einsum("ci,cij,cj->", continuous[:, 1:], stiffness[:, 1:, 1:], continuous[:, 1:])
         return cls(sampled, continuous, broken, flux, float(energy), _misfits(sampled, continuous, flux))
 
     @cached_property
@@ -49,9 +49,7 @@ class Bracket:
     @cached_property
     def pressure_gaps(self) -> np.ndarray:
         """The squared L2 distance between the two pressures in each cell."""
-        difference = self.broken.copy()
-        difference[:, : self.continuous.shape[1]] -= self.continuous
-        return np.asarray(self.sampled.mesh.volumes * (difference**2).sum(axis=1))
+        return np.asarray(self.sampled.mesh.volumes * ((self.broken - self.continuous) ** 2).sum(axis=1))
 
     @property
     def gap(self) -> float:
@@ -66,10 +64,8 @@ class Bracket:
     @cached_property
     def outflows(self) -> np.ndarray:
         """Through each face of each cell."""
-        element = self.sampled.element
-        return np.asarray(
-            self.local_flux @ element.flux_moments[element.size :: element.face_values.shape[1]].T
-        )
+        size, modes = self.sampled.element.lower_sizes
+        return np.asarray(self.local_flux @ self.sampled.element.flux_moments[size::modes].T)
 
     def outflow_through(self, name: str) -> float:
         """Through the sides that answer to that name."""
@@ -107,14 +103,23 @@ class Bracket:
     def flux(self) -> Piecewise:
         mesh, element = self.sampled.mesh, self.sampled.element
         local = np.tensordot(self.local_flux, element.fluxes, (1, 2))
-        return Piecewise(mesh, element.degree + 1, mesh.jacobians @ local / mesh.volumes[:, None, None])
+        return Piecewise(mesh, element.degree, mesh.jacobians @ local / mesh.volumes[:, None, None])
 
 
 def _misfits(sampled: Sampled, pressure: np.ndarray, flux: np.ndarray) -> np.ndarray:
     """The energy of `v + K grad u` in each cell."""
-    element = sampled.element
-    slopes = np.tensordot(pressure[:, 1:], element.gradients[:, :, 1 : pressure.shape[1]], (1, 2))
-    misfit = np.einsum("cqij,cqj->cqi", sampled.conductances, slopes)
-    misfit += np.tensordot(flux, element.values @ element.fluxes, (1, 2)).transpose(0, 2, 1)
-    densities = np.einsum("cqi,cqij,cqj->cq", misfit, np.linalg.inv(sampled.conductances), misfit)
-    return np.asarray(densities @ element.weights)
+    element, energies = sampled.element, []
+    for part in sampled.chunks():
+        conductances = sampled.conductances[part]
+        slopes = np.tensordot(pressure[part, 1:], element.gradients[:, :, 1:], (1, 2))
+        misfit = _times(conductances, slopes)
+        misfit += np.tensordot(flux[part], element.values @ element.fluxes, (1, 2)).transpose(0, 2, 1)
+        energies.append(element.weights @ (misfit * _times(np.linalg.inv(conductances), misfit)))
+    return np.asarray(np.concatenate(energies).sum(axis=1))
+
+
+def _times(tensors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Symmetric tensors (cells, points or 1, d, d) times vectors (cells, points, d)."""
+    if tensors.shape[1] == 1:
+        return np.asarray(vectors @ tensors[:, 0])
+    return np.asarray(np.einsum("cqij,cqj->cqi", tensors, vectors))

@@ -33,5 +33,5 @@ def least_energy(sampled: Sampled, stiffness: np.ndarray) -> np.ndarray:
     pressures = sampled.rim_data[fixed] @ np.linalg.inv(face_from_nodes).T
     with np.errstate(invalid="ignore"):
         given = np.bincount(shared, pressures.ravel(), count) / np.bincount(shared, minlength=count)
-    matrices = element.from_nodes.T @ stiffness[:, :size, :size] @ element.from_nodes
+    matrices = element.from_nodes.T @ stiffness @ element.from_nodes
     return solve_assembled(mesh, matrices, loads, numbers, given, hats) @ element.from_nodes.T

@@ -8,31 +8,37 @@ from permea.pinn.elements.sparse import solve_assembled
 
 
 def least_dissipation(sampled: Sampled, stiffness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients of the flux on the unit simplex, and of a broken pressure one degree higher."""
-    mesh, element, size = sampled.mesh, sampled.element, sampled.element.size
+    """Coefficients of the flux on the unit simplex, and of a pressure that may jump between cells."""
+    mesh, element, (size, modes) = sampled.mesh, sampled.element, sampled.element.lower_sizes
     tabulated = (element.values @ element.fluxes).transpose(1, 0, 2)
-    resistances = element.products(tabulated, np.linalg.inv(sampled.conductances))
-    responses = np.linalg.solve(resistances, element.flux_moments.T)
-    coupling = element.flux_moments @ responses
-    # Each cell's pressure, as a function of its source and of the pressures on its faces.
-    causes = np.concatenate([sampled.sources[:, :, None], coupling[:, :size, size:]], axis=2)
-    effects = np.linalg.solve(coupling[:, :size, :size], causes)
-    outflows = coupling[:, size:, :size] @ effects
-    matrices, loads = coupling[:, size:, size:] - outflows[:, :, 1:], outflows[:, :, 0].copy()
+    traced = modes * (mesh.dimension + 1)
+    # Each cell's pressure and flux: what its source causes, then what each mode of its faces' pressure does.
+    pressures, fluxes = (np.empty((len(mesh), n, 1 + traced)) for n in (size, tabulated.shape[2]))
+    matrices, loads = np.empty((len(mesh), traced, traced)), np.empty((len(mesh), traced))
+    for part in sampled.chunks():
+        resistances = element.products(tabulated, np.linalg.inv(sampled.conductances[part]))
+        responses = np.linalg.solve(resistances, element.flux_moments.T)
+        coupling = element.flux_moments[:size] @ responses
+        causes = np.concatenate([sampled.sources[part, :size, None], coupling[:, :, size:]], axis=2)
+        pressures[part] = np.linalg.solve(coupling[:, :, :size], causes)
+        fluxes[part] = responses[:, :, :size] @ pressures[part]
+        fluxes[part, :, 1:] -= responses[:, :, size:]
+        outflows = element.flux_moments[size:] @ fluxes[part]
+        matrices[part], loads[part] = _level_free(-outflows[:, :, 1:], modes), outflows[:, :, 0]
 
-    modes, (cells, opposite), fixed = element.face_values.shape[1], mesh.rim, sampled.has_pressure
-    loads.reshape(len(mesh), -1, modes)[cells[~fixed], opposite[~fixed]] -= sampled.rim_data[~fixed]
+    (cells, opposite), fixed, rim_data = mesh.rim, sampled.has_pressure, sampled.rim_data[:, :modes]
+    loads.reshape(len(mesh), -1, modes)[cells[~fixed], opposite[~fixed]] -= rim_data[~fixed]
     given = np.full((mesh.faces.max() + 1, modes), np.nan)
-    given[mesh.faces[mesh.rim][fixed]] = sampled.rim_data[fixed]
+    given[mesh.faces[mesh.rim][fixed]] = rim_data[fixed]
     unknowns = (mesh.faces[:, :, None] * modes + np.arange(modes)).reshape(len(mesh), -1)
-    on_face = (element.face_values.T * element.face_weights) @ barycentric(element.face_points)
+    on_face = (element.face_values[:, :modes].T * element.face_weights) @ barycentric(element.face_points)
     hats = np.vstack([np.insert(on_face, corner, 0, axis=1) for corner in range(mesh.dimension + 1)])
-    traces = solve_assembled(mesh, _level_free(matrices, modes), loads, unknowns, given.ravel(), hats, modes)
+    traces = solve_assembled(mesh, matrices, loads, unknowns, given.ravel(), hats, modes)
 
     levels = traces[:, ::modes].mean(axis=1)  # taken out, so that differences keep their digits
     traces[:, ::modes] -= levels[:, None]
-    pressure = effects[:, :, 0] + np.einsum("cij,cj->ci", effects[:, :, 1:], traces)
-    flux = np.einsum("cij,cj->ci", responses, np.concatenate([pressure, -traces], axis=1))
+    causes = np.insert(traces, 0, 1, axis=1)[:, :, None]
+    pressure, flux = (pressures @ causes)[:, :, 0], (fluxes @ causes)[:, :, 0]
     pressure[:, 0] += levels
     # The highest modes of the pressure are those that best explain the flux.
     work = flux @ np.einsum("q,qai,qaj->ij", element.weights, tabulated, element.gradients[:, :, size:])

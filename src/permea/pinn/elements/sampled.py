@@ -10,6 +10,8 @@ from permea.pinn.elements.simplex import Element, barycentric
 from permea.problem.domain import Circle, Side
 from permea.problem.problem import Problem
 
+_CHUNK_ENTRIES = 2_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Sampled:
@@ -28,7 +30,7 @@ class Sampled:
     def of(cls, problem: Problem, mesh: Mesh, element: Element) -> Self:
         points = mesh.place(element.points)
         sources = problem.source(points) * mesh.volumes[:, None] * element.weights
-        sources = sources @ element.values[:, : element.size]
+        sources = sources @ element.values
         corners = mesh.nodes[mesh.face_nodes[mesh.rim]]
         sides = nearest_sides(problem.sides, corners.mean(axis=1))
         values = problem.boundary_values(sides, barycentric(element.face_points) @ corners)
@@ -45,6 +47,11 @@ class Sampled:
         return cls(
             problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch
         )
+
+    def chunks(self) -> list[slice]:
+        """Runs of cells whose matrices together take a few tens of megabytes."""
+        length = _CHUNK_ENTRIES // len(self.element.flux_moments) ** 2
+        return [slice(start, start + length) for start in range(0, len(self.mesh), length)]
 
 
 def nearest_sides(sides: tuple[Side, ...], points: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ class Scouts:
             opposite = abs(shares).argmin(axis=1)
             owners = _places(mesh.faces[mesh.rim][here], mesh.faces[holders, opposite], mesh.faces.size)
             local = shares[np.arange(shares.shape[1]) != opposite[:, None]].reshape(len(shares), -1)[:, 1:]
-        basis, owned = Basis(local.shape[1], element.degree), owners != OUTSIDE
+        basis, owned = Basis(local.shape[1], element.degree - 1), owners != OUTSIDE
         values = self.field(barycentric(rule[0]) @ mesh.nodes[corners])
         coefficients = (values * rule[1]) @ basis(rule[0])
         own = abs(values - coefficients @ basis(rule[0]).T) @ rule[1] * sizes

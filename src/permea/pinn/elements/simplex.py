@@ -73,7 +73,10 @@ def _orthonormaliser(basis: Basis) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Element:
-    """The spaces of one degree, tabulated at quadrature points. Face i lies opposite corner i."""
+    """The spaces of one degree, tabulated at quadrature points. Face i lies opposite corner i.
+
+    A flux's divergence and outflow are one degree lower, which makes it as accurate as a pressure's gradient.
+    """
 
     dimension: int
     degree: int
@@ -81,17 +84,22 @@ class Element:
     weights: np.ndarray
     face_points: np.ndarray
     face_weights: np.ndarray
-    values: np.ndarray  # (points, functions) of the basis one degree higher
-    gradients: np.ndarray  # (points, axes, functions) of the same
+    values: np.ndarray  # (points, functions)
+    gradients: np.ndarray  # (points, axes, functions)
     face_values: np.ndarray  # (face points, face functions)
     lattice: np.ndarray  # (nodes, degree): each Lagrange node is the mean of these corners
     from_nodes: np.ndarray  # (functions, nodes): coefficients from nodal values
-    fluxes: np.ndarray  # (axes, functions, fluxes): the Raviart-Thomas space, in the higher basis
+    fluxes: np.ndarray  # (axes, functions, fluxes): the Raviart-Thomas space
     flux_moments: np.ndarray  # (moments, fluxes): of the divergence, then of each face's outflow
 
     @property
     def size(self) -> int:
         return len(self.lattice)
+
+    @property
+    def lower_sizes(self) -> tuple[int, int]:
+        """How many functions have a lower degree, in a cell and on a face."""
+        return len(Basis(self.dimension, self.degree - 1)), len(Basis(self.dimension - 1, self.degree - 1))
 
     def products(self, vectors: np.ndarray, tensors: np.ndarray) -> np.ndarray:
         """Matrices of the means of `a . T b`, for tabulated `vectors` and `tensors` (cells, points, d, d).
@@ -109,15 +117,16 @@ class Element:
 
 @cache
 def element(dimension: int, degree: int) -> Element:
-    points, weights = quadrature(dimension, degree + dimension)
+    points, weights = quadrature(dimension, degree + dimension - 1)
     face_points, face_weights = quadrature(dimension - 1, degree + 3)
-    basis, size = Basis(dimension, degree + 1), len(Basis(dimension, degree))
+    basis, size = Basis(dimension, degree), len(Basis(dimension, degree - 1))
     values, gradients = basis(points), basis.gradients(points)
     face_values = Basis(dimension - 1, degree)(face_points)
     corners = np.vstack([np.zeros(dimension), np.eye(dimension)])
     lattice = np.array(list(combinations_with_replacement(range(dimension + 1), degree)))
 
-    top = values[:, size - face_values.shape[1] : size]
+    modes = len(Basis(dimension - 1, degree - 1))
+    top = values[:, size - modes : size]
     radial = np.einsum("q,qa,qj,qi->aij", weights, points, top, values)
     radial[:, :size] = 0  # what is left is orthogonal to the full polynomials
     radial = np.linalg.qr(radial.reshape(-1, top.shape[1]))[0].reshape(radial.shape)
@@ -128,7 +137,7 @@ def element(dimension: int, degree: int) -> Element:
     for face, inward in enumerate(np.vstack([-np.ones(dimension), np.eye(dimension)])):
         on_face = basis(barycentric(face_points) @ np.delete(corners, face, axis=0))
         outflow = -dimension * on_face @ np.tensordot(inward, fluxes, 1)
-        moments.append((face_values.T * face_weights) @ outflow)
-    from_nodes = np.linalg.inv(basis(corners[lattice].mean(axis=1))[:, :size])
+        moments.append((face_values[:, :modes].T * face_weights) @ outflow)
+    from_nodes = np.linalg.inv(basis(corners[lattice].mean(axis=1)))
     tables = (values, gradients, face_values, lattice, from_nodes, fluxes, np.vstack(moments))
     return Element(dimension, degree, points, weights, face_points, face_weights, *tables)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from permea.grids.grid import sum_by
 from permea.pinn.elements.mesh import Mesh
 
 _DIRECT_UNKNOWNS_3D = 6_000
@@ -26,25 +27,25 @@ def solve_assembled(
 
     `unknowns` numbers each cell's n values, and `given` is NaN for the free ones. `hats` (n, corners)
     writes a cell's linear functions in them. Each run of `block` unknowns is preconditioned as one.
+    `matrices` may be overwritten.
     """
-    free = np.isnan(given)
-    floating = free.all()  # the solution is then fixed only up to a constant
-    values = np.nan_to_num(given)
-    loads = loads - np.einsum("cij,cj->ci", matrices, values[unknowns])
-    right_side = np.bincount(unknowns.ravel(), loads.ravel(), len(given))[free]
+    free, values = np.isnan(given), np.nan_to_num(given)
+    loads = loads - (matrices @ values[unknowns][:, :, None])[:, :, 0]
+    right_side = np.bincount(unknowns.ravel(), loads.ravel(), len(given)) * free
+    if free.all():  # fixed only up to a constant: add a spring to zero, which balanced loads leave slack
+        cell, place = divmod(int((np.einsum("cii->ci", matrices) * hats.sum(axis=1)).argmax()), len(hats))
+        matrices[cell, place, place] *= 2
+    if mesh.dimension == 2 or free.sum() <= _DIRECT_UNKNOWNS_3D:
+        values[free] = _factorised(_assembled(matrices, unknowns)[free][:, free])(right_side[free])
+    else:
+        values += _iterate(mesh, matrices, right_side, unknowns, free, hats, block)
+    return np.asarray(values[unknowns])
+
+
+def _assembled(matrices: np.ndarray, unknowns: np.ndarray) -> sparse.csr_array:
     numbers = unknowns.astype(np.int32)
     rows, columns = numbers.repeat(numbers.shape[1], axis=1), np.tile(numbers, numbers.shape[1])
-    matrix = sparse.csr_array((matrices.ravel(), (rows.ravel(), columns.ravel())))[free][:, free]
-    if floating:  # a spring to zero, which the balanced loads leave slack
-        constant = np.zeros(len(given))
-        constant[unknowns] = hats.sum(axis=1)
-        stiffest = np.argmax(matrix.diagonal() * constant)
-        matrix[stiffest, stiffest] *= 2
-    if mesh.dimension == 2 or len(right_side) <= _DIRECT_UNKNOWNS_3D:
-        values[free] = _factorised(matrix)(right_side)
-    else:
-        values[free] = _iterate(matrix, right_side, _linear_functions(mesh, unknowns, hats)[free], block)
-    return np.asarray(values[unknowns])
+    return sparse.csr_array((matrices.ravel(), (rows.ravel(), columns.ravel())))
 
 
 def _factorised(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
@@ -52,29 +53,56 @@ def _factorised(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
     return linalg.splu(matrix.T.tocsc(), relax=1, **options).solve
 
 
-def _linear_functions(mesh: Mesh, unknowns: np.ndarray, hats: np.ndarray) -> sparse.csr_array:
-    cells, places = np.divmod(np.unique(unknowns, return_index=True)[1], unknowns.shape[1])
-    starts = np.arange(len(cells) + 1) * hats.shape[1]
-    functions = sparse.csr_array((hats[places].round(14).ravel(), mesh.cells[cells].ravel(), starts))
-    functions.eliminate_zeros()
-    return functions
-
-
 def _iterate(
-    matrix: sparse.csr_array, right_side: np.ndarray, coarse: sparse.csr_array, block: int
+    mesh: Mesh,
+    matrices: np.ndarray,
+    right_side: np.ndarray,
+    unknowns: np.ndarray,
+    free: np.ndarray,
+    hats: np.ndarray,
+    block: int,
 ) -> np.ndarray:
-    coarse_matrix = coarse.T @ matrix @ coarse
+    """Conjugate gradients on the unassembled matrices. The unknowns that are not free stay at zero."""
+
+    def multiply(values: np.ndarray) -> np.ndarray:
+        products = matrices @ values.take(unknowns)[:, :, None]
+        return np.asarray(np.bincount(unknowns.ravel(), products.ravel(), len(free)) * free)
+
+    smoother, coarse = (
+        _block_inverses(matrices, unknowns, block),
+        _linear_functions(mesh, unknowns, hats, free),
+    )
+    local_hats = hats * free[unknowns][:, :, None]
+    coarse_matrix, restriction = (
+        _assembled(local_hats.mT @ matrices @ local_hats, mesh.cells),
+        coarse.T.tocsr(),
+    )
     diagonal = coarse_matrix.diagonal()
     coarse_solve = _factorised(
         coarse_matrix + sparse.diags_array(np.where(diagonal > 0, 1e-12 * diagonal, 1))
     )
-    runs = np.arange(len(right_side)).reshape(-1, block)
-    blocks = matrix[runs.repeat(block, axis=1).ravel(), np.tile(runs, block).ravel()]
-    inverses = np.linalg.inv(blocks.reshape(-1, block, block))
-    smoother = sparse.bsr_array((inverses, np.arange(len(runs)), np.arange(len(runs) + 1)))
-    blocked, restriction = matrix.tobsr((block, block)) if block > 1 else matrix, coarse.T.tocsr()
-    preconditioner = linalg.LinearOperator(
-        matrix.shape, lambda r: smoother @ r + coarse @ coarse_solve(restriction @ r), dtype=float
+    system, preconditioner = (
+        linalg.LinearOperator((len(free),) * 2, apply, dtype=float)
+        for apply in (multiply, lambda r: smoother @ r + coarse @ coarse_solve(restriction @ r))
     )
     # A solve that stops short shows in the gap and the mass balance, which are measured afterwards.
-    return linalg.cg(blocked, right_side, rtol=_CG_TOLERANCE, maxiter=_MAX_CG_STEPS, M=preconditioner)[0]
+    return linalg.cg(system, right_side, rtol=_CG_TOLERANCE, maxiter=_MAX_CG_STEPS, M=preconditioner)[0]
+
+
+def _block_inverses(matrices: np.ndarray, unknowns: np.ndarray, block: int) -> sparse.bsr_array:
+    runs = unknowns[:, ::block] // block
+    own = np.einsum("caiaj->caij", matrices.reshape(len(runs), -1, block, runs.shape[1], block))
+    blocks = sum_by(runs.ravel(), own.reshape(runs.size, -1), runs.max() + 1).reshape(-1, block, block)
+    return sparse.bsr_array((np.linalg.inv(blocks), np.arange(len(blocks)), np.arange(len(blocks) + 1)))
+
+
+def _linear_functions(
+    mesh: Mesh, unknowns: np.ndarray, hats: np.ndarray, free: np.ndarray
+) -> sparse.csr_array:
+    cells, places = np.divmod(np.unique(unknowns, return_index=True)[1], unknowns.shape[1])
+    entries, starts = hats[places].round(14) * free[:, None], np.arange(len(cells) + 1) * hats.shape[1]
+    functions = sparse.csr_array(
+        (entries.ravel(), mesh.cells[cells].ravel(), starts), (len(free), len(mesh.nodes))
+    )
+    functions.eliminate_zeros()
+    return functions
