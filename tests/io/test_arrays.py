@@ -36,9 +36,10 @@ def test_text_may_hold_a_tensor_on_each_line(tmp_path):
         ("1 2\n3 4\n5 6", "y seems to run fastest"),
         ("1,500 2 3 4 5 6", "decimals or thousands"),
         ("99999999999*1", "more than"),
+        ("170000000*1", "more than"),
     ],
 )
-def test_bad_text_names_the_cause(tmp_path, text, cause):
+def test_bad_text_names_the_cause(tmp_path, memory_cap, text, cause):
     (tmp_path / "k.txt").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_cell_values(tmp_path / "k.txt", (3, 2))

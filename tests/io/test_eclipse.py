@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from permea.grids.grid import sum_by
 from permea.grids.locate import locate
 from permea.io.documents import read_document
 from permea.io.eclipse.deck import read_deck
+from permea.io.eclipse.vocabulary import KNOWN
 from permea.io.problem_file import read_problem
 
 BLOCKS = """RUNSPEC
@@ -29,6 +32,7 @@ PORO
 PERMX
 24*50 /
 """
+REGIONS = "EQUALS\nFLUXNUM 1 /\nFLUXNUM 2 3 4 /\n/\nMULTREGT\n"
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +197,8 @@ def test_a_fault_connects_the_layers_that_face_each_other(path):
     across = grid.interior_faces[grid.face_normals[grid.interior_faces, 0] != 0]
     assert grid.face_cells[across].tolist() == [[1, 2]] and grid.face_areas[across] == pytest.approx([0.75])
     assert throughput(path, text) > 0.1
-    assert throughput(path, "NONNC\n" + text) == pytest.approx(0, abs=1e-12)
+    for seal in ("NONNC\n", "MULTNUM\n1 2 1 2 /\nMULTREGT\n1 2 0 X NNC /\n/\n"):
+        assert throughput(path, text + seal) == pytest.approx(0, abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +212,10 @@ def test_a_fault_connects_the_layers_that_face_each_other(path):
         ("EQUALS\nMULTX- 0.5 3 3 /\nMULTX 0.4 2 2 /\n/\n", "x", 375),
         ("EQUALS\nMULTX 0.5 2 2 /\n/\nEDIT\nEQUALS\nMULTX 0.4 2 2 /\n/\n", "x", 375),
         ("FAULTS\n'F1' 2 2 1 3 1 2 'X' /\n/\nMULTFLT\n'F*' 0.2 /\n/\n", "x", 375),
+        (REGIONS + "2 1 0.2 /\n/\n", "x", 375),
+        (REGIONS + "1 2 0 /\n1 2 0.2 X NONNC F /\n1 3 0 /\n/\n", "x", 375),
+        (REGIONS + "1 2 0.2 YZ /\n/\n", "x", 750),
+        (REGIONS + "1 2 0.2 1* NNC /\n/\n", "x", 750),
         ("MULTZ\n12*0.5 12*1 /\n", "z", 8000),
         ("ACTNUM\n12*0 12*1 /\n", "x", 375),
         ("EQUALS\nPORO 0 4* 1 1 /\n/\n", "x", 375),
@@ -227,6 +236,7 @@ def test_multipliers_and_inactive_cells_give_the_flow_of_a_series(path, extra, a
         (0.01, "ACTNUM\n1 0 1 /\nPINCH\n0.002 /\n", 0),
         (0.01, "PORO\n3*0.5 /\nMINPV\n0.1 /\nPINCH\n/\n", 0.5),
         (0.01, "PORO\n3*0.5 /\nMINPV\n0.1 /\nPINCH\n1* NOGAP /\n", 0),
+        (0.0005, "ACTNUM\n1 0 1 /\nPINCHOUT\n", 0.5),
         (0, "MULTZ\n1 0.5 1 /\nPINCH\n/\n", 0.5),
         (0, "MULTZ\n1 0.5 1 /\nPINCH\n4* ALL /\n", 1 / 3),
     ],
@@ -283,6 +293,8 @@ def test_includes_nest_and_take_aliases(tmp_path):
         ),
         (BLOCKS + "EDIT\nMULTIPLY\nTRANZ 0 /\n/\n", "TRANZ is not supported"),
         (BLOCKS.replace("GRID", "DUALPORO\nGRID"), "DUALPORO is not supported"),
+        (BLOCKS + REGIONS + "1 1 0.5 /\n/\n", "line 21: MULTREGT: .*two different regions"),
+        (BLOCKS + REGIONS + "1 2 0.5 2* M /\n/\n", "MULTREGT: item 6"),
         (BLOCKS.replace("PERMX", "PREMX"), "did you mean 'PERMX'"),
         (BLOCKS.replace("24*50", "23*50"), "line 15: PERMX: has 23 values but needs 24"),
         (BLOCKS.replace("24*50", "23*50\nabc"), "line 17: PERMX: 'abc'"),
@@ -302,7 +314,7 @@ def test_includes_nest_and_take_aliases(tmp_path):
     ],
     ids=lambda value: value[-24:],
 )
-def test_bad_decks_name_the_cause(path, text, cause):
+def test_bad_decks_name_the_cause(path, memory_cap, text, cause):
     with pytest.raises(InputError, match=rf"MODEL\.DATA.*{cause}"):
         read(path, text)
 
@@ -315,12 +327,36 @@ def test_includes_are_limited(tmp_path, depth, copies, cause):
         read_deck(tmp_path / "0")
 
 
+@pytest.mark.parametrize(
+    ("part", "cause"),
+    [
+        ("EQUALS\n" + "199* /\n" * 5000 + "/\n", "2,000,000 keywords and items"),
+        ("PERMX\n24*1" + " " * 10**6 + "/\n", "included again"),
+    ],
+    ids=["records", "arrays"],
+)
+def test_a_small_deck_cannot_grow_without_limit(tmp_path, memory_cap, part, cause):
+    (tmp_path / "part").write_text(part)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "A.DATA", BLOCKS + "INCLUDE\npart /\n" * 1900)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="not a plain file"):
+        read_deck(tmp_path / "pipe")
+    with pytest.raises(InputError, match="no file 'pipe'"):
+        read(tmp_path / "A.DATA", BLOCKS + "INCLUDE\npipe /\n")
+
+
 EDITS = """COPY\nPERMX PERMZ /\n/\nBOX\n1 2 1 2 1 1 /\nMULTZ\n4*0.5 /\nENDBOX\nPINCH\n0.1 GAP 1* TOPBOT ALL /
-MINPV\n0.01 /\nFAULTS\nF 1 1 1 2 1 2 X /\n/\nMULTFLT\nF 0.1 /\n/\nADD\nPERMX 1 1 2 1 1 1 2 /\n/\n"""
+MINPV\n0.01 /\nFAULTS\nF 1 1 1 2 1 2 X /\n/\nMULTFLT\nF 0.1 /\n/\nADD\nPERMX 1 1 2 1 1 1 2 /\n/
+EQUALS\nMULTNUM 1 /\nMULTNUM 2 1 1 /\n/\nMULTREGT\n1 2 0.5 XZ ALL M /\n/\n"""
 FAULTED = corner_point(faulted(np.random.default_rng(1), (2, 2, 2))) + "PORO\n8*0.2 /\nPERMX\n8*3 /\n"
 SYMBOLS = "/ * 1* 0* 3* 2*1 0 -1 1 2 0.5 1e308 1e-320 nan 99999999999999999999*1 ' \" -- , $X \x00 é"
 NAMES = "INCLUDE BOX EQUALS COPY PERMX NTG ZCORN COORD DX TOPS DIMENS RUNSPEC EDIT END PATHS SKIP NONNC"
-WORDS = ["", *SYMBOLS.split(), *NAMES.split()]
+WORDS = ["", "\n", *SYMBOLS.split(), *NAMES.split()]
 
 
 @settings(max_examples=300)
@@ -342,3 +378,16 @@ def test_a_damaged_deck_gives_a_sound_grid_or_an_input_error(path, text, damages
     else:
         assert (deck.grid.cell_volumes > 0).all()
         assert deck.tensors is None or np.isfinite(deck.tensors).all()
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(["", BLOCKS]),
+    st.binary() | st.lists(st.sampled_from([*WORDS, *sorted(KNOWN)]) | st.sampled_from("/1\n")).map(" ".join),
+)
+def test_any_bytes_or_keywords_give_a_grid_or_an_input_error(path, start, rest):
+    path.write_bytes(start.encode() + (rest.encode() if isinstance(rest, str) else rest))
+    try:
+        assert (read_deck(path).grid.cell_volumes > 0).all()
+    except InputError as error:
+        assert str(path) in str(error)

@@ -9,6 +9,7 @@ import numpy as np
 
 from permea.errors import InputError
 from permea.grids.limits import MAX_CELLS, check_cell_count
+from permea.io.files import reading
 from permea.io.numbers import NUMBER, BadNumbers, parse_numbers
 
 _COMMENT = re.compile(r"(?:#|%|!|//|--).*")
@@ -20,17 +21,13 @@ _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 
 def read_cell_values(path: Path, shape: Sequence[int] | None = None) -> np.ndarray:
     """The array indexed [ix, iy(, iz)(, i, j)]. Text has x running fastest, and needs `shape`."""
-    try:
+    with reading(path):
         if path.suffix.lower() == ".npy":
             return _read_npy(path, shape)
         if shape is None:
             raise InputError(f"{path}: a text file needs permeability.shape, the number of cells per axis")
         check_cell_count(shape, "permeability.shape")
         return _read_text(path, tuple(shape))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is neither a .npy file nor UTF-8 text") from error
 
 
 def _read_npy(path: Path, shape: Sequence[int] | None) -> np.ndarray:
@@ -62,7 +59,7 @@ def _read_text(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     first_line = text.count("\n", 0, first.start()) + 1
     body = _without_commas(body, path)
     try:
-        values = parse_numbers(body, 9 * MAX_CELLS)
+        values = parse_numbers(body, max(count * dimension**2, len(body)))
     except BadNumbers as error:
         line = first_line + body.count("\n", 0, error.position)
         raise InputError(f"{path}, line {line}: {error}") from error

@@ -13,6 +13,7 @@ import numpy as np
 from permea.errors import InputError
 from permea.grids.grid import Ragged
 from permea.grids.stitch import Elements, stitched_grid
+from permea.io.files import reading
 from permea.io.typ2 import read_typ2
 from permea.problem.domain import Meshed
 
@@ -37,18 +38,17 @@ _TAGS = re.compile(r"gmsh:physical|\w+:(ref|tag|index|material)|cell_tags|CellEn
 
 def read_mesh(path: Path) -> Meshed:
     path = Path(path)
-    try:
-        if not path.stat().st_size:
-            raise InputError("is empty")
-        if path.suffix.lower() != ".typ2":
-            return _meshed(_read_with_meshio(path))
-        nodes, cells = read_typ2(path)
-        grid, notes = stitched_grid(nodes, Elements(cells, {}))
-        return Meshed(grid, notes=notes)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with reading(path) as size:
+        try:
+            if not size:
+                raise InputError("is empty")
+            if path.suffix.lower() != ".typ2":
+                return _meshed(_read_with_meshio(path))
+            nodes, cells = read_typ2(path)
+            grid, notes = stitched_grid(nodes, Elements(cells, {}))
+            return Meshed(grid, notes=notes)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
 
 def _read_with_meshio(path: Path) -> "meshio.Mesh":

@@ -7,7 +7,6 @@ import numpy as np
 
 from permea.errors import InputError
 from permea.grids.grid import Ragged
-from permea.grids.limits import MAX_CELLS
 from permea.io.numbers import BadNumbers, parse_numbers
 
 _HEADING = re.compile(r"^[ \t]*([A-Za-z]{2}.*?)[ \t]*$", re.M)
@@ -34,7 +33,7 @@ def _section(sections: dict[str, str], *headings: str) -> tuple[int, np.ndarray]
     """The count that opens a section, and the numbers after it."""
     text = next((sections[heading] for heading in headings if heading in sections), "")
     try:
-        numbers = parse_numbers(text, 10 * MAX_CELLS)
+        numbers = parse_numbers(text, len(text))
     except BadNumbers as error:
         raise InputError(f"under {headings[0]!r}: {error}") from None
     if len(numbers) < 2 or np.isnan(numbers).any():

@@ -3,7 +3,7 @@
 import fnmatch
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def number(keyword: Keyword, record: Record, index: int, default: float | None =
     return to_float(text)
 
 
-def _whole_number(keyword: Keyword, record: Record, index: int, default: int | None = None) -> int:
+def whole_number(keyword: Keyword, record: Record, index: int, default: int | None = None) -> int:
     value = number(keyword, record, index, default)
     if value != int(value):
         raise keyword.error(f"item {index + 1} must be a whole number, not {value:g}")
@@ -48,6 +48,7 @@ class Contents:
     options: dict[str, Keyword] = field(default_factory=dict)  # the last of each flag or single record
     notes: list[str] = field(default_factory=list)
     multipliers: dict[str, np.ndarray] = field(default_factory=dict)  # of all sections, faults included
+    between_regions: list[Keyword] = field(default_factory=list)  # each MULTREGT
     has_corners: bool = False  # COORD and ZCORN give the geometry, not DX, DY, DZ and TOPS
     _wanted: frozenset[str] = frozenset()
     _box: Box | None = None
@@ -56,8 +57,10 @@ class Contents:
 
     @classmethod
     def of(cls, keywords: list[Keyword]) -> "Contents":
-        copied = {_array_name(k, record, 0) for k in keywords if k.name == "COPY" for record in k.records}
-        contents = cls(_wanted=vocabulary.USED_ARRAYS | vocabulary.GEOMETRY_ARRAYS | copied)
+        read = {_array_name(k, record, 0) for k in keywords if k.name == "COPY" for record in k.records}
+        if any(keyword.name == "MULTREGT" for keyword in keywords):
+            read.update(vocabulary.REGION_ARRAYS.values())
+        contents = cls(_wanted=vocabulary.USED_ARRAYS | vocabulary.GEOMETRY_ARRAYS | read)
         for keyword in keywords:
             contents._apply(keyword)
         contents._close_section()
@@ -81,6 +84,10 @@ class Contents:
             self._close_section()
         elif name == "ENDBOX":
             self._box = None
+        elif name == "PINCHOUT":
+            self.options["PINCH"] = replace(keyword, records=[[]])
+        elif name == "MULTREGT":
+            self.between_regions.append(keyword)
         elif name in vocabulary.PASSIVE_ARRAYS and name not in self._wanted:
             pass
         elif name not in self._wanted | vocabulary.OPERATIONS | {"BOX", "FAULTS", "MULTFLT"}:
@@ -102,7 +109,7 @@ class Contents:
 
     def _set_shape(self, keyword: Keyword) -> None:
         record = keyword.records[0]
-        shape = tuple(_whole_number(keyword, record, index) for index in range(3))
+        shape = tuple(whole_number(keyword, record, index) for index in range(3))
         check_cell_count(shape, f"{keyword.file}, line {keyword.line}: {keyword.name}")
         if self.shape not in ((), shape):
             raise keyword.error(f"the grid is {shape} here but {self.shape} earlier")
@@ -144,8 +151,8 @@ class Contents:
         """Six items; a defaulted one is the grid's own limit."""
         box = []
         for axis, size in enumerate(self.shape):
-            first = _whole_number(keyword, record, start + 2 * axis, 1)
-            last = _whole_number(keyword, record, start + 2 * axis + 1, size)
+            first = whole_number(keyword, record, start + 2 * axis, 1)
+            last = whole_number(keyword, record, start + 2 * axis + 1, size)
             if not 1 <= first <= last <= size:
                 raise keyword.error(f"{'IJK'[axis]} from {first} to {last} is not within 1 to {size}")
             box.append(slice(first - 1, last))

@@ -10,6 +10,7 @@ from permea.grids.corner_point import CornerPoint
 from permea.grids.corner_point_grid import corner_point_grid
 from permea.io.eclipse.contents import Contents
 from permea.io.eclipse.geometry import read_geometry
+from permea.io.eclipse.region_multipliers import RegionMultipliers
 from permea.io.eclipse.rock import face_multipliers, in_space, read_tensors
 from permea.io.eclipse.scanner import scan_deck
 from permea.problem.domain import Meshed
@@ -22,7 +23,9 @@ def read_deck(path: Path) -> Meshed:
             contents = Contents.of(scan_deck(Path(path)))
             try:
                 return _Deck.of(contents).meshed((1, 1, 1))
-            except InputError as error:  # of the deck as a whole, where the others name their line
+            except InputError as error:
+                if str(error).startswith(str(path)):
+                    raise
                 raise InputError(f"{path}: {error}") from None
     except FloatingPointError as error:
         raise InputError(
@@ -35,6 +38,7 @@ class _Deck:
     contents: Contents
     model: CornerPoint
     tensors: np.ndarray | None  # of every cell, along I, J and K
+    regions: RegionMultipliers | None
 
     @classmethod
     def of(cls, contents: Contents) -> "_Deck":
@@ -47,8 +51,9 @@ class _Deck:
             contents.notes.append("Positions are the grid's own, as in COORD: MAPAXES is not applied.")
         model = read_geometry(contents)
         tensors = read_tensors(contents, model.active)
+        regions = RegionMultipliers.of(contents, model.active)
         contents.arrays.clear()
-        return cls(contents, model, tensors)
+        return cls(contents, model, tensors, regions)
 
     def meshed(self, factors: tuple[int, ...]) -> Meshed:
         """With each of the deck's cells split so many ways along I, J and K."""
@@ -59,7 +64,9 @@ class _Deck:
         if tensors is not None and grid.axes is None:
             tensors = in_space(tensors, model, self.contents.has_corners)
         return Meshed(
-            replace(grid, face_multipliers=face_multipliers(self.contents, grid, parents, factors)),
+            replace(
+                grid, face_multipliers=face_multipliers(self.contents, self.regions, grid, parents, factors)
+            ),
             tensors,
             tuple(self.contents.notes),
             "" if tensors is None else "mD",

@@ -8,6 +8,7 @@ from permea.grids.corner_point import CornerPoint
 from permea.grids.grid import Grid
 from permea.io.eclipse import vocabulary
 from permea.io.eclipse.contents import Contents, item
+from permea.io.eclipse.region_multipliers import RegionMultipliers
 
 _DIAGONAL = ("PERMX", "PERMY", "PERMZ")
 
@@ -63,16 +64,21 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def face_multipliers(
-    contents: Contents, grid: Grid, parents: np.ndarray, factors: Sequence[int]
+    contents: Contents,
+    regions: RegionMultipliers | None,
+    grid: Grid,
+    parents: np.ndarray,
+    factors: Sequence[int],
 ) -> np.ndarray | None:
     """`parents` (cells, 3) are the deck's cells, each of which the grid splits `factors` ways."""
-    if not contents.multipliers and ("NONNC" not in contents.options or grid.axes):
+    if not contents.multipliers and not regions and ("NONNC" not in contents.options or grid.axes):
         return None
     faces = grid.interior_faces
     before, after = parents[grid.face_cells[faces].T]
     crossing = before != after
     axes = np.where(crossing.any(axis=1), crossing.argmax(axis=1), -1)
-    values, pinch = np.ones(len(faces)), contents.options.get("PINCH")
+    values = regions.between(before, after, axes) if regions else np.ones(len(faces))
+    pinch = contents.options.get("PINCH")
     for name, cells in contents.multipliers.items():
         contents.require(name, cells >= 0, "is negative")
         across = np.flatnonzero(axes == "XYZ".index(name[4]))

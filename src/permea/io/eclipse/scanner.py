@@ -1,17 +1,20 @@
 """A deck's text as a list of keywords, from its start to the end of its grid, with INCLUDE followed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from permea.errors import InputError
 from permea.io.eclipse import vocabulary
+from permea.io.files import reading
 
 MAX_INCLUDE_DEPTH = 20
 MAX_FILES = 2_000
 MAX_BYTES = 4_000_000_000
+MAX_BYTES_AGAIN = 100_000_000  # of files that are included more than once
 MAX_RECORD_ITEMS = 200
+MAX_ITEMS = 2_000_000  # keywords and the items of their records; the values of arrays do not count
 
 _DASHES = re.compile(r"--.*")
 _BEFORE_COMMENT = re.compile(r"""(?:'[^']*'|"[^"]*"|(?!--).)*+""")
@@ -46,8 +49,8 @@ def scan_deck(path: Path) -> list[Keyword]:
 class _Text:
     """One file, without its comments, and how far it has been read."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, tally: Callable[[int], int]) -> None:
+        self.path, self._tally = path, tally
         self.text = _DASHES.sub(_uncomment, path.read_text(encoding="utf-8-sig", errors="replace"))
         self.position, self.line = 0, 1
 
@@ -56,7 +59,15 @@ class _Text:
         if match is None:
             raise InputError(f"{self.path}, line {self.line}: expected a file name and then '/'")
         self._move_to(match.end())
+        self._count(1)
         return match
+
+    def _count(self, items: int) -> None:
+        if self._tally(items) > MAX_ITEMS:
+            raise InputError(
+                f"{self.path}, line {self.line}: the deck is past the limit of {MAX_ITEMS:,} keywords and "
+                "items outside its arrays"
+            )
 
     def _move_to(self, position: int) -> None:
         self.line += self.text.count("\n", self.position, position)
@@ -105,6 +116,7 @@ class _Text:
             if single and texts[2] and text.upper() in vocabulary.KNOWN - vocabulary.FLAGS:
                 raise keyword.error(f"its data do not end with '/' before {text}")
             record += [None if text in ("", "*") else text] * int(count or 1)
+            self._count(int(count or 1) - 1)
 
 
 def _uncomment(dashes: re.Match[str]) -> str:
@@ -124,6 +136,9 @@ class _Deck:
     finished: bool = False
     files: int = 0
     size: int = 0
+    size_again: int = 0
+    items: int = 0
+    seen: set[Path] = field(default_factory=set)
 
     def keywords(self, path: Path, parents: tuple[Path, ...]) -> Iterator[Keyword]:
         text = self._open(path)
@@ -158,15 +173,20 @@ class _Deck:
         return keyword
 
     def _open(self, path: Path) -> _Text:
-        try:
-            self.files, self.size = self.files + 1, self.size + path.stat().st_size
-            if self.files > MAX_FILES or self.size > MAX_BYTES:
+        with reading(path) as size:
+            self.files, self.size = self.files + 1, self.size + size
+            self.size_again += size * (path.resolve() in self.seen)
+            self.seen.add(path.resolve())
+            if self.files > MAX_FILES or self.size > MAX_BYTES or self.size_again > MAX_BYTES_AGAIN:
                 raise InputError(
-                    f"{path}: the deck is past the limit of {MAX_FILES:,} files or {MAX_BYTES:,} bytes"
+                    f"{path}: the deck is past the limit of {MAX_FILES:,} files, {MAX_BYTES:,} bytes, or "
+                    f"{MAX_BYTES_AGAIN:,} bytes of files that are included again"
                 )
-            return _Text(path)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+            return _Text(path, self._tally)
+
+    def _tally(self, items: int) -> int:
+        self.items += items
+        return self.items
 
     def _included(self, text: _Text, chain: tuple[Path, ...]) -> Path:
         """The file that INCLUDE names: beside the main file, as simulators have it, or beside this one."""
