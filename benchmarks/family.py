@@ -2,8 +2,8 @@
 
     python benchmarks/family.py [--members 20] [--seed 0]
 
-The reference is a Legendre-Galerkin solve that shares no code with permea. Finite volumes get, for each
-member, the coarsest grid of a ladder that meets the error; the search for it is not charged to them.
+The reference is a Legendre-Galerkin solve that shares no code with permea. Each peer gets, for each member,
+the smallest size of a ladder that meets the error; the search for it is not charged to the peer.
 """
 
 import argparse
@@ -27,9 +27,11 @@ from permea.io.documents import read_document
 from permea.io.problem_file import read_problem
 
 TARGET = 5e-3
-LADDER = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+CELLS, DEGREES = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512), tuple(range(16, 129, 8))
 DEGREE, SAMPLED = 140, 128
 T = TypeVar("T")
+Member = dict[str, float]
+Peer = Callable[[Member, int], tuple[np.ndarray, int]]  # gives the pressure at n x n centres, and n
 Reference = Callable[[int], np.ndarray]  # the pressure at the centres of n x n cells
 
 
@@ -63,27 +65,31 @@ def timed(call: Callable[[], T]) -> tuple[T, float]:
     return call(), time.perf_counter() - start
 
 
-def finite_volumes(path: Path, member: dict[str, float], cells: int) -> np.ndarray:
+def finite_volumes(path: Path, member: Member, cells: int) -> tuple[np.ndarray, int]:
     problem = read_problem(read_document(path, {"parameters": member}))
-    return solve_cells(mesh_problem(problem, (cells, cells))).pressure
+    return solve_cells(mesh_problem(problem, (cells, cells))).pressure, cells
 
 
-def climb(path: Path, member: dict[str, float], exact: Reference, goal: float) -> list[tuple[float, ...]]:
-    """The cells along an axis, the error and the seconds of each grid, up to the first that meets the goal."""
+def spectral(member: Member, degree: int) -> tuple[np.ndarray, int]:
+    return reference(**member, degree=degree)(SAMPLED), SAMPLED
+
+
+def climb(peer: Peer, sizes: tuple[int, ...], member: Member, exact: Reference, goal: float) -> np.ndarray:
+    """Rows of the size, the error and the seconds, up to the first that meets the goal."""
     rungs = []
-    for cells in LADDER:
-        pressure, seconds = timed(partial(finite_volumes, path, member, cells))
-        rungs.append((cells, error(pressure, exact(cells)), seconds))
+    for size in sizes:
+        (pressure, cells), seconds = timed(partial(peer, member, size))
+        rungs.append((size, error(pressure, exact(cells)), seconds))
         if rungs[-1][1] <= goal:
             break
-    return rungs
+    return np.array(rungs)
 
 
 def main(count: int, seed: int, path: Path) -> None:
     family, training = timed(lambda: solve_family(read_document(path), seed=seed))
     pairs = np.random.default_rng(1000 + seed).uniform([0, 1], [np.pi / 2, 100], (count, 2))
     members = [{"angle": angle, "ratio": ratio} for angle, ratio in pairs]
-    references, spectral = timed(lambda: [reference(**member) for member in members])
+    references = [reference(**member) for member in members]
     ticks = (np.arange(SAMPLED) + 0.5) / SAMPLED
     points = np.stack(np.meshgrid(ticks, ticks, indexing="ij"), axis=-1).reshape(-1, 2)
     family.pressure(points, **members[0])
@@ -102,26 +108,22 @@ def main(count: int, seed: int, path: Path) -> None:
     print(f"| one member at {SAMPLED}x{SAMPLED} points | {1e3 * query:.1f} ms |")
     print(f"| 10,000 members at a point each | {timed(lambda: family.pressure(many))[1]:.2f} s |")
 
-    print("\n| peer | to an error of | cells per axis | a solve | over a query | overtaken after |")
+    print("\n| peer | to an error of | size | a solve | over a query | overtaken after |")
     print("|---|---|---|---|---|---|")
-
-    def row(peer: str, goal: float, cells: str, each: float) -> None:
-        after = f"{np.ceil(training / (each - query)):.0f} queries" if each > query else "never"
-        print(f"| {peer} | {goal:.0e} | {cells} | {each:.3f} s | {each / query:.0f}x | {after} |")
-
-    finite_volumes(path, members[0], LADDER[0])  # pays for the imports
     goals = TARGET, errors[worst]
-    ladders = [climb(path, *pair, min(goals)) for pair in zip(members, references, strict=True)]
-    for goal in goals:
-        chosen = np.array([next((rung for rung in rungs if rung[1] <= goal), rungs[-1]) for rungs in ladders])
-        missed = f" ({short} still short)" if (short := (chosen[:, 1] > goal).sum()) else ""
-        row(
-            "finite volumes",
-            goal,
-            f"{min(chosen[:, 0]):.0f} to {max(chosen[:, 0]):.0f}{missed}",
-            chosen[:, 2].mean(),
-        )
-    row("the spectral reference", doubt, f"degree {DEGREE}", spectral / count)
+    peers: list[tuple[str, Peer, tuple[int, ...], str]] = [
+        ("finite volumes", partial(finite_volumes, path), CELLS, "cells per axis"),
+        ("Legendre-Galerkin", spectral, DEGREES, "degrees"),
+    ]
+    for name, peer, sizes, unit in peers:
+        peer(members[0], sizes[0])  # pays for the imports
+        ladders = [climb(peer, sizes, *pair, min(goals)) for pair in zip(members, references, strict=True)]
+        for goal in goals:
+            chosen = np.array([next(iter(rungs[rungs[:, 1] <= goal]), rungs[-1]) for rungs in ladders])
+            size, each = f"{min(chosen[:, 0]):.0f} to {max(chosen[:, 0]):.0f} {unit}", chosen[:, 2].mean()
+            missed = f" ({short} still short)" if (short := (chosen[:, 1] > goal).sum()) else ""
+            after = f"{np.ceil(training / (each - query)):.0f} queries" if each > query else "never"
+            print(f"| {name} | {goal:.0e} | {size}{missed} | {each:.3f} s | {each / query:.1f}x | {after} |")
 
 
 if __name__ == "__main__":

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from permea.api.result import Result, summarise
-from permea.errors import NotConverged
+from permea.errors import InputError, NotConverged
 from permea.io.documents import Document, read_document
-from permea.io.problem_file import read_family
+from permea.io.problem_file import ADDED_TABLES, read_family
 from permea.pinn.family.network import FamilyNetwork, Queries
+from permea.pinn.tolerance import JUMPING, default_tolerance
+from permea.problem.family import ProblemFamily
 from permea.problem.fields import AXES
 from permea.problem.permeability import Cells
 from permea.progress import Progress, silent
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from permea.pinn.family.training import TrainedFamily
     from permea.report.page import Block
 
-TOLERANCE = 2e-3
 TIME_LIMIT = 300.0
 _WEIGHTS, _PROBLEM = "weights.npz", "problem.json"
 
@@ -118,8 +119,9 @@ def solve_family(
 
     from permea.pinn.family.training import train
 
-    start, tol = time.monotonic(), TOLERANCE if tol is None else tol
-    family = read_family(document)
+    start, family = time.monotonic(), _trainable(document)
+    if tol is None:  # a smooth problem's own default would take a much larger trunk
+        tol = max(default_tolerance(family.template), JUMPING)
     with document.blamed(), threadpool_limits(1, "blas"):
         trained = train(
             family, tol, seed, start + (TIME_LIMIT if time_limit is None else time_limit), progress
@@ -151,6 +153,18 @@ def solve_family(
     if shortfall:
         raise NotConverged(shortfall, result)
     return result
+
+
+def _trainable(document: Document) -> ProblemFamily:
+    for name in document.entries.keys() & set(ADDED_TABLES):
+        raise InputError(f"{document.name}: {name}: a family does not take this table; permea sweep does")
+    family = read_family(document)
+    for field in family.moving_jumps():
+        raise InputError(
+            f"{document.name}: {field.key}: a parameter moves a jump of K, but the members of a family share "
+            "their shapes; smooth the jump with tanh, or use permea sweep"
+        )
+    return family
 
 
 def _shortfall(trained: TrainedFamily, tol: float) -> str:

@@ -1,21 +1,17 @@
 """Points at which to sample a family, each with its member's parameters."""
 
-from collections.abc import Callable, Mapping
-from os import PathLike
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from permea.errors import InputError, unknown_name
 from permea.grids.grid import OUTSIDE
-from permea.io.tables import read_table
+from permea.io.points import Where, read_columns, refuse_outside
 from permea.pinn.family.network import FamilyNetwork, Queries
-from permea.problem.fields import AXES, shown
+from permea.problem.fields import AXES
 
 _ROUND_OFF = 1e-9  # an end of a range that was typed to ten figures is inside it
-
-Where = Callable[[int], str]
 
 
 def read_queries(network: FamilyNetwork, source: Any, given: Mapping[str, Any]) -> Queries:
@@ -24,11 +20,8 @@ def read_queries(network: FamilyNetwork, source: Any, given: Mapping[str, Any]) 
     for name in given.keys() - names:
         raise InputError(unknown_name("parameter", name, names))
     wanted = [*axes, *(name for name in names if name not in given)]
-    if isinstance(source, str | PathLike | pd.DataFrame | Mapping):
-        columns, where = _from_table(source, wanted, given)
-    else:
-        columns, where = _from_array(source, wanted), lambda row: f"point {row + 1}"
-    points = np.column_stack([columns[axis] for axis in axes])
+    rows, where = read_columns(source, wanted, list(given))
+    points, columns = rows[:, : len(axes)], dict(zip(wanted, rows.T, strict=True))
     values = [
         _in_range(name, given[name], ends, len(points), lambda row: "")
         if name in given
@@ -36,34 +29,8 @@ def read_queries(network: FamilyNetwork, source: Any, given: Mapping[str, Any]) 
         for name, ends in zip(names, network.family.ranges, strict=True)
     ]
     queries = network.queries(points, np.column_stack(np.broadcast_arrays(*values)))
-    if (outside := queries.cells == OUTSIDE).any():
-        row = int(outside.argmax())
-        raise InputError(f"{where(row)}: {shown(points[row])} is outside the domain")
+    refuse_outside(queries.cells == OUTSIDE, points, where)
     return queries
-
-
-def _from_table(
-    source: Any, wanted: list[str], given: Mapping[str, Any]
-) -> tuple[dict[str, np.ndarray], Where]:
-    table = read_table(pd.DataFrame(source) if isinstance(source, Mapping) else source)
-    present = table.present([*wanted, *given])
-    for name in wanted:
-        if name not in present:
-            raise InputError(f"{table.name}: needs the columns {', '.join(wanted)}, but has no {name!r}")
-    for name in given.keys() & present:
-        raise InputError(f"{name}: given both as a column of {table.name} and as a keyword")
-    return {name: table.numbers(name) for name in wanted}, table.where
-
-
-def _from_array(source: Any, wanted: list[str]) -> dict[str, np.ndarray]:
-    expected = f"points: expected rows of finite numbers ({', '.join(wanted)})"
-    try:
-        rows = np.atleast_2d(np.asarray(source, dtype=float))
-    except (TypeError, ValueError):
-        raise InputError(expected) from None
-    if rows.shape[1:] != (len(wanted),) or not len(rows) or not np.isfinite(rows).all():
-        raise InputError(f"{expected}, got an array of shape {rows.shape}")
-    return dict(zip(wanted, rows.T, strict=True))
 
 
 def _in_range(name: str, given: Any, ends: np.ndarray, count: int, where: Where) -> np.ndarray:

@@ -1,11 +1,13 @@
 """A family of problems: one problem whose formulas also read parameters, each within a range."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from permea.expressions import Call, Formula, Name, walk
+from permea.problem.fields import AXES, Field
 from permea.problem.permeability import Permeability, Principal, Tensor
 from permea.problem.problem import Problem
 
@@ -31,6 +33,16 @@ class ProblemFamily:
             source=problem.source.given(given),
             boundaries=tuple(replace(entry, value=entry.value.given(given)) for entry in problem.boundaries),
         )
+
+    def moving_jumps(self) -> Iterator[Field]:
+        """The permeability's fields that switch value at a place which depends on a parameter."""
+        for field in self.template.permeability_fields:
+            assert isinstance(field.definition, Formula)
+            for node in walk(field.definition.tree):
+                if isinstance(node, Call) and node.operator == "where":
+                    read = {part.name for part in walk(node.arguments[0]) if isinstance(part, Name)}
+                    if read & set(AXES) and read & set(self.names):
+                        yield field
 
     def named(self, values: np.ndarray) -> dict[str, Any]:
         """The last axis of `values`, by the parameters' names."""

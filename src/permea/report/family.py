@@ -22,8 +22,9 @@ def family_blocks(summary: Mapping[str, Any], network: FamilyNetwork, history: n
             "Checked members",
             (*network.family.names, "pressure error", "flux error"),
             rows,
-            "Relative L2 errors, each against an adaptive solve of that member alone. The corners of the "
-            "ranges were also trained on; the other members were not.",
+            "Relative L2 errors, each against an adaptive solve of that member alone, which is refined only "
+            "until it shows whether the member is the worst: smaller errors may be overstated. "
+            "The corners of the ranges and two outliers were also trained on; the other members were not.",
         ),
     ]
 

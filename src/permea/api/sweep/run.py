@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from permea.api.result import summarise
+from permea.api.solve_options import check_numbers, checked_method, parse_cells
 from permea.api.sweep.gather import curves_of, maps_of, table_of
 from permea.api.sweep.journal import Journal
 from permea.api.sweep.keys import keys_of
@@ -51,6 +52,7 @@ def sweep(
     document = Document(read.entries, read.folder.resolve(), read.name)
     given = {"method": method, "cells": cells, "tol": tol, "time_limit": time_limit}
     options = {name: value for name, value in given.items() if value is not None}
+    check_numbers(tol, time_limit, seed)
     _check_options(document, options, workers, scheduler)
     if out is not None:
         check_destination(Path(out))
@@ -104,13 +106,15 @@ def _check_options(
         raise InputError(
             f"--{next(iter(options)).replace('_', '-')} is for solves, but {document.name} is a study"
         )
+    checked_method("method", options.get("method", "auto"))
+    if scheduler == "":
+        raise InputError("--scheduler: expected an address, such as tcp://HOST:8786")
     if workers is not None and (scheduler is not None or workers < 1):
         raise InputError("--workers is a positive number of local processes; a scheduler has its own workers")
 
 
 def _map_grid(document: Document, members: list[Member], cells: Any) -> Grid:
     """The finite-volume grid of the first member that has one."""
-    from permea.api.solve import parse_cells
     from permea.fv.meshing import mesh_problem
     from permea.io.problem_file import read_problem
 

@@ -1,4 +1,7 @@
-"""The bounds that the maximum principle gives each member, established by interval arithmetic."""
+"""The maximum principle's bounds for thousands of members at once.
+
+`pinn.bounds` refines its intervals for one problem. Here their number is fixed, so a bound may be looser.
+"""
 
 import numpy as np
 

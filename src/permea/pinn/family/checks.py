@@ -25,13 +25,19 @@ class Check:
         family: ProblemFamily,
         values: np.ndarray,
         tolerance: float,
+        floor: float,
         deadline: float,
     ) -> Self:
+        """An error below `floor` is not measured closely, and may be overstated."""
+
         def pressure(points: np.ndarray) -> np.ndarray:
             return network.pressure(network.queries(points, values[None]))
 
         referee = Referee(family.member(values), tolerance / 2, deadline)
-        error = referee.error_of(pressure)
+        referee.sharpen(floor)
+        error = max(referee.distance_to(pressure), referee.bracket.gap, referee.doubt)
+        if error > floor:
+            error = referee.error_of(pressure)
         mesh, element = referee.bracket.sampled.mesh, referee.bracket.sampled.element
         points = mesh.place(element.points).reshape(-1, mesh.dimension)
         queries = network.queries(points, values[None])
