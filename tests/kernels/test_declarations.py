@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from permea.expressions import parse
+from permea.closures.spline import Spline
+from permea.closures.spline_formula import spline_formula
+from permea.expressions import array_algebra, parse
 from permea.kernels.model import Closure
+from permea.kernels.proofs.bernstein import bernstein_bounds
 from permea.kernels.proofs.declarations import check_law
 
 SE = "min(max((x - 0.2)/0.8, 0), 1)"
@@ -86,6 +89,27 @@ def test_false_declarations_are_refuted(text, declared):
 @pytest.mark.parametrize("text", ["1/(x - 0.31234)", "tan(3*x)", "1/(x^2 - 0.5)^2"])
 def test_a_pole_is_never_proved_defined(text):
     assert statuses(text) != ["proved"]
+
+
+@pytest.mark.parametrize("domain", [((0, inf),), ((0, 4), (0, 4)), ((0, 4), (-inf, inf))])
+@pytest.mark.parametrize("declared", [{"log_value": True}, {"max_slope": 0.7}])
+def test_a_free_form_law_that_lies_against_its_limits_is_proved(domain, declared):
+    random, count = np.random.default_rng(0), len(domain)
+    closure = Closure("f", ("x", "y")[:count], domain, (0, 1), (("increasing",),) * count, **declared)
+    spline = Spline(closure, tuple(random.uniform(0.1, 3.5, (count, 200))), 0.6)
+    weights = spline.admissible(0.5 + 2 * random.normal(size=spline.count))
+    assert {verdict.status for verdict in check_law(closure, spline_formula(spline, weights))} == {"proved"}
+
+
+@given(st.lists(st.integers(-9, 9), min_size=5, max_size=5), st.sampled_from([(-1, 2), (1, inf), (-inf, 1)]))
+def test_bernstein_bounds_enclose(numbers, ends):
+    formula = parse("({}*x^3 + {}*x*y - (y - {})^2/4)*exp({}*x*x/9 + {})".format(*numbers), "f", "xy")
+    low, high = bernstein_bounds(formula.tree, "xy", np.array([(-0.5, 1), ends]))
+    x, y = np.meshgrid(np.linspace(-0.5, 1, 31), np.linspace(*np.clip(ends, -50, 50), 31))
+    values = formula.evaluate({"x": x, "y": y}, array_algebra(np))
+    slack = 1e-12 * abs(values).max()
+    assert low - slack <= values.min() <= values.max() <= high + slack
+    assert np.isfinite([low, high]).all() == np.isfinite(ends).all()
 
 
 @settings(max_examples=40)

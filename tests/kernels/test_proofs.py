@@ -72,6 +72,7 @@ SAFE = {
     "column": (column(), 1 / 0.9),
     "monod": (monod(through=[[0, 0]], max_slope=4), 1 / 8),
     "endless domain": (monod(through=[[0, 0]], max_slope=4, domain=POSITIVE), 1 / 8),
+    "convex under its chord": (monod(through=[[0, 0]], shape="convex"), 1),
     "exchange": (study("AB", [("A", "B", "2*A - B")]), 0.5),
     "inflow and decay": (study({"A": [0, 3]}, [(None, "A", "1"), ("A", None, "A/2")]), 2),
     "logistic": (study({"N": [0, 5]}, [(None, "N", "2*N*(1 - N/5)")]), 0.5),
@@ -139,6 +140,11 @@ def test_leaving_a_domain_and_dividing_by_zero_are_refuted():
     assert failures(ratio)["rates are defined"]["counterexample"]["stocks"] == {"A": 0, "B": 0}
 
 
+def test_a_break_at_every_step_size_gives_no_largest_step():
+    result = verified(study({"A": [0, 1]}, [(None, "A", "1")]))
+    assert (result.max_dt, result.max_dt_timed_out) == (0, False)
+
+
 def test_nothing_is_proved_without_time():
     assert {i["status"] for i in verified(column(), time_limit=1e-9).invariants} == {"unknown"}
 
@@ -195,6 +201,12 @@ def test_the_fitted_law_decides(source, law, status):
     invariants = prove_fitted(kernel, {}, {closure.name: parse(law, "law", closure.arguments)})
     assert invariants[1].status == status
     assert status == "refuted" or {i.status for i in invariants} == {"proved"}
+
+
+def test_a_fitted_law_that_does_not_stop_is_told_what_to_declare():
+    kernel, _ = read_kernel(monod())
+    refuted = prove_fitted(kernel, {}, {"mu": parse("0.1 + 0.2*C", "law", ["C"])})[1]
+    assert "[closure.mu] declare through = [[0, 0]]" in refuted.suggestions[0]
 
 
 def test_the_command_on_the_notebook(shared, tmp_path):

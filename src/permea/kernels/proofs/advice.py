@@ -73,9 +73,15 @@ def _stopping(setting: Setting, claim: Claim, deadline: float) -> Iterator[str]:
         for closure in free:
             bound = f"max_slope = {slope:g} or less, which proves it" if slope else "a max_slope"
             yield f"in [closure.{closure.name}] declare through = [[{point[0]:g}, 0]] and {bound}"
+    elif (fitted := sorted(called & setting.laws.keys())) and isinstance(limit, Number):
+        for name in fitted:
+            point_and_slope = f"through = [[{limit.value:g}, 0]] and a max_slope"
+            yield f"in [closure.{name}] declare {point_and_slope} that `permea verify` proves, and fit again"
     elif pushing:
         rates = ", ".join(f"kernel.transfer.{index}.rate" for index in pushing)
         yield f"make {rates} fall to zero, with a bounded slope, as {stock} reaches its limit"
+    else:
+        yield f"keep the rates of the transfers of {stock}, and the closures in them, from being negative"
 
 
 def _steepest(setting: Setting, claim: Claim, closures: list[Closure], deadline: float) -> float | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from permea.expressions import Call, Name, Node, Number, fold, walk
 from permea.intervals import ALGEBRA, Interval
+from permea.kernels.proofs.bernstein import bernstein_bounds
 from permea.kernels.proofs.derivatives import call, derivative
 from permea.kernels.proofs.invariant import Status
 
@@ -94,12 +95,19 @@ class Piece:
 def pieces(whole: Piece) -> list[Piece]:
     """Split a formula at its outermost tests of an argument against a number.
 
-    Seams are compared at points. With two arguments that settles only polynomials, so others stay whole.
+    Seams are compared at points. With two arguments that settles only polynomials and their exponentials,
+    so others stay whole.
     """
     whole = _pruned(whole)
-    if len(whole.names) > 1 and not all(map(_is_polynomial, walk(whole.tree))):
-        return [whole]
-    return [_pruned(piece) for piece in _split(whole)]
+    split = [_pruned(piece) for piece in _split(whole)]
+    return split if len(whole.names) == 1 or all(_is_spline(piece.tree) for piece in split) else [whole]
+
+
+def _is_spline(tree: Node) -> bool:
+    match tree:
+        case Call("*", (Number(), Call("exp", (exponent,)))):
+            tree = exponent
+    return all(map(_is_polynomial, walk(tree)))
 
 
 def _pruned(piece: Piece) -> Piece:
@@ -171,6 +179,8 @@ def at_least(piece: Piece, bound: float, rise: tuple[Piece, int] | None = None) 
         return "proved", low
     cells = 0
     with np.errstate(all="ignore"):
+        if bernstein_bounds(piece.tree, piece.names, piece.box)[0] >= bound:
+            return "proved", low
         while piece.is_finite and cells + low.shape[1] < MAX_CELLS:
             cells += low.shape[1]
             least, slack = piece.least(low, high)

@@ -36,7 +36,11 @@ class Law:
     def size(self) -> float:
         """The scale of round-off: the law's largest value or, on an endless domain, a typical one."""
         sizes = np.abs(self.probes[1][np.isfinite(self.probes[1])])
-        return float((np.max if self.whole.is_finite else np.median)(np.append(sizes, 1e-300)))
+        typical = (np.max if self.whole.is_finite else np.median)(np.append(sizes, 1e-300))
+        centres = [piece.box.mean(axis=1) for piece in self.pieces if piece.is_finite]
+        return float(
+            np.fmax.reduce(abs(self(*np.transpose(centres))), initial=typical) if centres else typical
+        )
 
     def __call__(self, *arguments: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ _ENVELOPE_CELLS = (1, 16)
 _TRIAL_RUN, _SHORT_RUN, _LONG_RUN = 3, 200, 20_000
 _AIMED = 8  # claims at which the solver aims runs
 _DT_DIGITS = 6
+_DT_ENOUGH, _PATIENCE = 5e-3, 3.0  # how close max_dt need be, after how many seconds
 _DT_FACTORS = (2, 4, 16, 1e3, 1e6, 1e9)
 
 Counterexamples = dict[str, dict[str, Any]]
@@ -69,13 +70,15 @@ class Prover:
         for stage, _ in enumerate(self._attempts(induction)):
             if not (unproved := [claim for claim in self._unproved(induction) if claim in claims]):
                 return True
-            if (
-                stage == 0
-                and dt is not None
-                and any(self._aim(dt, [claim], 1) for claim in unproved[:_AIMED])
-            ):
+            if stage == 0 and dt is not None and any(self._breaks(dt, c) for c in unproved[:_AIMED]):
                 break
         return False
+
+    def _breaks(self, dt: float, claim: Claim) -> bool:
+        """Whether one step can break a claim. An exact objection counts even if round-off hides it."""
+        if self.setting.is_polynomial:
+            return any(aimed_runs(self.session, dt, claim, 1, margins=()))
+        return bool(self._aim(dt, [claim], 1))
 
     def max_dt(self, holds_now: bool) -> float | None:
         """The largest step at which everything is proved: None for no limit, 0 if none is found."""
@@ -94,8 +97,10 @@ class Prover:
         """A step that passes and the next that does not: strides from the kernel's, then bisection."""
         dt = self.setting.kernel.dt
         good, bad = (dt, math.inf) if passes_now else (0.0, dt)
-        strides = iter(_DT_FACTORS)
+        strides, patience = iter(_DT_FACTORS), time.monotonic() + _PATIENCE
         while self.session.seconds_left > 0:
+            if bad <= (1 + _DT_ENOUGH) * good and time.monotonic() > patience:
+                break
             if good > 0 and bad < math.inf:
                 trial = _short(math.sqrt(good * bad))
             else:

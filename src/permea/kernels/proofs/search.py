@@ -1,6 +1,6 @@
 """Candidates for counterexamples: runs that the solver aims at a claim, and runs of extreme closures."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -37,7 +37,9 @@ def require_possible(session: Session) -> None:
             )
 
 
-def aimed_runs(session: Session, dt: float, claim: Claim, steps: int) -> Iterator[Runs]:
+def aimed_runs(
+    session: Session, dt: float, claim: Claim, steps: int, margins: Sequence[float] = (1e-3, 1e-7)
+) -> Iterator[Runs]:
     """Runs that the solver expects to break `claim` in their last step: by a clear margin if it can."""
     setting, theory = session.setting, Theory(session, cells=1)
     start, step = _any_start(theory), list(range(len(setting.kernel.transfers)))
@@ -46,7 +48,7 @@ def aimed_runs(session: Session, dt: float, claim: Claim, steps: int) -> Iterato
     if isinstance(claim.test, Call) and claim.test.operator in (">=", "<="):
         value, limit = (theory.term(side, last) for side in claim.test.arguments)
         shortfall = limit - value if claim.test.operator == ">=" else value - limit
-        goals[:0] = [z3.And(shortfall > theory.number(1e-3)), z3.And(shortfall > theory.number(1e-7))]
+        goals[:0] = [shortfall > theory.number(margin) for margin in margins]
     for closure in _free_closures(session):
         _make_extensible(theory, closure)
     for goal in goals:

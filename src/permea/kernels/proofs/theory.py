@@ -16,7 +16,7 @@ import z3
 
 from permea.expressions import FUNCTIONS, OPERATORS, Call, Formula, Name, Node, Number, fold
 from permea.kernels.model import Closure, Range
-from permea.kernels.proofs.admissible import Point, conditions, exact, within
+from permea.kernels.proofs.admissible import Point, conditions, exact, is_curved, within
 from permea.kernels.proofs.claims import Claim, Setting
 from permea.kernels.proofs.envelopes import Patch, envelope
 from permea.kernels.proofs.laws import Law
@@ -141,6 +141,10 @@ class Theory:
             self.points[closure.name] = []
             for point in closure.through:
                 self._add_point(closure, [self.number(x) for x in point])
+            if is_curved(closure) and len(closure.arguments) == 1:  # its chords to the ends bound it
+                for end in sorted(set(closure.domain[0]) - {point[0] for point in closure.through}):
+                    if math.isfinite(end):
+                        self._add_point(closure, [self.number(end), self.variable()])
         return self.points[closure.name]
 
     def _add_point(self, closure: Closure, point: Point) -> None:
