@@ -77,7 +77,7 @@ def _comparison(theirs: recipe.Trained, ours: Fit, our_runs: np.ndarray) -> list
     proved = all(invariant["status"] == "proved" for invariant in ours.invariants)
     return [
         ("first loss", "10.460019", f"{theirs.losses[0]:.6f}", ""),
-        ("final loss", "0.014038", f"{theirs.losses[-1]:.6f}", f"{ours.loss:.1e}"),
+        ("final loss", "0.014038", f"{theirs.losses[-1]:.6f}", f"{ours.loss:.2g}"),
         ("formula", "0.825 Se^2.400", f"{theirs.scale:.3f} Se^{theirs.exponent:.3f}", our_formula),
         ("its largest error", *(f"{error:.2g}" for error in errors)),
         ("mass drift", "1.2e-07", *(f"{np.abs(runs.sum(axis=1) - recipe.MASS).max():.1e}" for runs in both)),
@@ -91,7 +91,7 @@ def _plots(truth: np.ndarray, theirs: recipe.Trained, ours: Fit, our_runs: np.nd
     figure = new_figure(11, 8)
     figure.set_layout_engine("constrained")
     loss, closure, run, final = figure.subplots(2, 2).flat
-    loss.semilogy(theirs.losses, color="C1", label=f"notebook (permea ends at {ours.loss:.0e})")
+    loss.semilogy(theirs.losses, color="C1", label=f"notebook (permea ends at {ours.loss:.1g})")
     loss.set(title="Training loss", xlabel="epoch", ylabel="sum of squares")
 
     points = recipe.TEST_SATURATIONS
