@@ -24,6 +24,7 @@ KEYS = (
     *("D", "dispersivity", "R", "beta", "omega", "instant_fraction", "sorption_rate"),
     *("decay", "sorbed_decay", "inlet", "pulse", "initial", "outlet"),
 )
+_FIRST_PECLET = 80  # a fit starts from a front no sharper than this, which the coarsest mesh resolves
 _PER_MASS = 1e-3  # sorbed amounts are in the concentration's unit times cm3/g
 
 
@@ -32,7 +33,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     velocity = _read_velocity(entries)
     _read_dispersion(entries, velocity * length)
     _read_sorption(entries, "sorbed" in closures)
-    exchange = _read_exchange(entries)
+    exchange = _read_exchange(entries, velocity / length)
     if "decay" in entries or "sorbed_decay" in entries:
         entries.take("decay", "rate constant", NOT_NEGATIVE, 0.0)
     if "sorbed_decay" in entries:
@@ -132,9 +133,13 @@ def _read_dispersion(entries: Entries, sweep: float) -> None:
     if "D" not in entries and "dispersivity" not in entries:
         raise InputError("kernel: give D or dispersivity, as an amount or as { guess = ... }")
     length, both = entries.known["length"], "D" in entries and "dispersivity" in entries
-    share = 0.0 if both else 1 / MAX_PECLET
-    own = entries.take("D", "dispersion", NOT_NEGATIVE, 0.0, (share * sweep, math.inf))
-    spread = entries.take("dispersivity", "length", NOT_NEGATIVE, 0.0, (share * length, math.inf))
+    share, gentle = (0.0, 0.0) if both else (1 / MAX_PECLET, 1 / _FIRST_PECLET)
+    own = entries.take(
+        "D", "dispersion", NOT_NEGATIVE, 0.0, (share * sweep, math.inf), (gentle * sweep, sweep)
+    )
+    spread = entries.take(
+        "dispersivity", "length", NOT_NEGATIVE, 0.0, (share * length, math.inf), (gentle * length, length)
+    )
     if own / sweep + spread / length < (1 - 1e-9) / MAX_PECLET:
         entries.refuse(
             ["dispersivity", "D"], f"too small: the Peclet number vL/D may be at most {MAX_PECLET}"
@@ -151,17 +156,18 @@ def _read_sorption(entries: Entries, learned: bool) -> None:
         entries.take("R", "plain number", (1.0 if "sorption_rate" in entries else 0.01, math.inf), 1.0)
 
 
-def _read_exchange(entries: Entries) -> str:
+def _read_exchange(entries: Entries, flushing: float) -> str:
+    """`flushing` is the pore volumes that pass in a second."""
     if "beta" in entries or "omega" in entries:
         entries.refuse(
             ["instant_fraction", "sorption_rate"], "kinetic sites cannot be combined with beta and omega"
         )
-        entries.take("beta", "plain number", SHARE, search=(1e-3, 1.0))
-        entries.take("omega", "plain number", NOT_NEGATIVE)
+        entries.take("beta", "plain number", SHARE, search=(1e-3, 1.0), start=(0.3, 0.8))
+        entries.take("omega", "plain number", NOT_NEGATIVE, start=(0.1, 1.0))
         return "two-region"
     if "instant_fraction" in entries or "sorption_rate" in entries:
-        entries.take("instant_fraction", "plain number", FRACTION, 0.0)
-        entries.take("sorption_rate", "rate constant")
+        entries.take("instant_fraction", "plain number", FRACTION, 0.0, start=(0.2, 0.8))
+        entries.take("sorption_rate", "rate constant", start=(0.02 * flushing, 2 * flushing))
         return "kinetic"
     return "none"
 

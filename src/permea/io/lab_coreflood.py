@@ -140,6 +140,8 @@ def read_material(
                 entries.unknown[name] = Unknown(name, size, np.arange(knots.size))
             elif name in entries:
                 entries.known[name] = entries.law(name, kind, arguments, direction)
+                if name != "pc" and not 0 <= entries.known[name].min() <= entries.known[name].max() <= 1:
+                    entries.refuse([name], "must lie between 0 and 1")
     first, *others = (setup.entries.known for setup in setups)
     given = {
         x: first[x] for x in LAWS if x in first and all(np.array_equal(first[x], y.get(x)) for y in others)

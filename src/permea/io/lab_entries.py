@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -168,12 +168,18 @@ class Entries:
         ends: Range = POSITIVE,
         default: float | None = None,
         search: Range | None = None,
+        start: Range = UNBOUNDED,
     ) -> float:
-        """Pass an amount to the physics, known or to be fitted within `search`; returns it or its guess."""
+        """Pass an amount to the physics, known or to be fitted within `search`; returns it or its guess.
+
+        Beyond `start` the data hardly feel the amount, so a fit that began there could not find its way.
+        """
         if name not in self or not isinstance(self[name], Mapping):
             self.known[name] = self.number(name, kind, ends, default)
             return self.known[name]
         constant, size = self.guess(name, kind, ends, search)
+        guess = np.clip(np.clip(constant.guess, *np.divide(start, size)), *constant.range)
+        constant = replace(constant, guess=float(guess))
         self.constants.append(constant)
         self.unknown[name] = Unknown(constant.name, size)
         return constant.guess * size

@@ -38,7 +38,7 @@ def solve(
     """The state in [0, 1] that satisfies `balance_of(inputs)`, and whether it was found.
 
     `scale` is the residual that would fill each cell. The balance is checked at the very state returned,
-    since at a kink even a tiny update can upset it. Derivatives by `inputs` cost one more linear solve, however many iterations there were.
+    since at a kink even a tiny update can upset it. Derivatives by `inputs` cost one more linear solve.
     """
     fixed = balance_of(lax.stop_gradient(inputs))
 

@@ -1,0 +1,96 @@
+"""Reading units, set-ups and measurements."""
+
+import numpy as np
+import pytest
+
+from permea.errors import InputError
+from permea.io.study_file import read_study
+from permea.io.units import to_si
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "value"),
+    [
+        ("86400 cm2/d", "dispersion", 1e-4),
+        ("8.64 cm² d⁻¹", "dispersion", 1e-8),
+        ("6 mL/min", "flow rate", 1e-7),
+        ("1.5g/cm^3", "density", 1500),
+        ("2 mPa.s", "viscosity", 2e-3),
+        ("1000 mD", "permeability", 9.869233e-13),
+        ("14.5038 psi", "pressure", 1e5),
+        ("0.5 1/min", "rate constant", 1 / 120),
+        ("0.5/min", "rate constant", 1 / 120),
+        ("-9.80665 kPa", "head", -1),
+        ("25 %", "plain number", 0.25),
+    ],
+)
+def test_amounts_as_laboratories_write_them(text, kind, value):
+    assert to_si(text, kind, "key") == pytest.approx(value, rel=1e-5, abs=0)
+
+
+def schedule(*points):
+    return {"points": list(points), "time_unit": "h", "unit": "cm3/h"}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("coreflood", {"porosity": 22}, "kernel.porosity: must be at most 1"),
+        ("coreflood", {"permeability": "250 cP"}, "kernel.permeability: inconsistent units"),
+        ("coreflood", {"length": 10}, "kernel.length: a length needs its unit"),
+        ("coreflood", {"length": "10,5 cm"}, "kernel.length: expected a number"),
+        ("coreflood", {"length": "10 furlong"}, "unknown unit"),
+        ("coreflood", {"rate": schedule([0, 1], [5, 2], [3, 4])}, "times out of order: 3 follows 5"),
+        ("coreflood", {"rate": schedule([1, 1])}, "starts at time 0"),
+        ("coreflood", {"rate": "0 cm3/h"}, "nothing flows"),
+        ("coreflood", {"residual_water": 0.3}, "exceeds this phase's saturation"),
+        ("coreflood", {"pc": {"formula": "Se", "unit": "bar"}}, "must not rise"),
+        ("coreflood", {"pc": {"points": [[0.4, 1], [0.8, 0]], "unit": "bar"}}, "must cover Sw"),
+        ("coreflood", {"krw": {"formula": "2*Se"}}, "kernel.krw: must lie between 0 and 1"),
+        ("coreflood", {"diameter": "3.8 mm"}, "check its unit"),
+        ("coreflood", {"porosty": 0.2}, "porosity"),
+        ("column", {"water_content": 1.2}, "kernel.water_content: must be at most 1"),
+        ("column", {"velocity": "1 cm/h"}, "exactly one of"),
+        ("column", {"inlet": "10 mmol/L"}, "inconsistent units"),
+        ("column", {"inlet": "10 ug/L"}, "check its unit"),
+        ("column", {"dispersivity": "1 um"}, "Peclet"),
+        ("column", {"R": 2}, "not both"),
+        ("richards", {"length": "2 cm"}, "outside the sample"),
+        ("richards", {"hydrostatic": None}, "exactly one of initial_head"),
+        ("richards", {"theta_r": 0.5}, "below theta_s"),
+    ],
+)
+def test_a_bad_set_up_names_its_cause(example, name, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        read_study(*example(name, **changes))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: data.iloc[[0, 2, 1, 3]], "times out of order"),
+        (lambda data: data.rename(columns={"time [h]": "time"}), "a time needs its unit"),
+        (lambda data: data.rename(columns={"effluent [mg/L]": "c"}), "no column is named after a quantity"),
+        (lambda data: data.iloc[:2], "noise: needed"),
+    ],
+)
+def test_bad_data_name_their_cause(example, spoil, cause):
+    study, data = example("column")
+    with pytest.raises(InputError, match=cause):
+        read_study(study, spoil(data))
+
+
+def test_a_stage_can_be_held_out(example):
+    study, data = example("richards")
+    study["data"]["hold_out"] = {"from": "1.75 d"}
+    seen = read_study(study, data)[0].observations
+    assert list(seen.weight) == list(seen.time < 42)
+
+
+def test_thinning_starts_afresh_at_each_change_of_rate(example):
+    study, data = example("coreflood")
+    study["data"]["per_decade"] = 1
+    dense = data.iloc[[0] * 699, :2].assign(**{"time [h]": np.arange(1, 700) / 100})
+    kept = read_study(study, dense)[0].observations.time
+    after = [0.01, 0.03, 0.28]  # the first readings beyond 10, 100 and 1000 s
+    assert kept == pytest.approx([*after, 2.78, 3, *np.add(3, after), 5, *np.add(5, after)])
