@@ -1,8 +1,9 @@
 """Fits inside a flow problem, beside the classical way, on data from independent solvers.
 
-python benchmarks/inverse.py [zones field closure tracer coverage] [--repeats N]
+python benchmarks/inverse.py [zones field closure tracer isotherm coverage] [--repeats N]
 
-Times are CPU seconds. `coverage` runs only if named; it takes about a quarter of an hour at 50 repeats.
+Times are CPU seconds. `isotherm` (3 minutes) and `coverage` (10 minutes) run only if named.
+`tracer` and `isotherm` read the SPE10 layer from ../shared.
 """
 
 import argparse
@@ -136,45 +137,47 @@ def langmuir(concentration: np.ndarray, slope: float = 0.6, affinity: float = 2.
     return slope * concentration / (1 + affinity * concentration)
 
 
+class Layer:
+    """A pulse through a layer of SPE10's second model."""
+
+    def __init__(self) -> None:
+        k = np.array(LAYER.read_text(encoding="utf-8").split(), dtype=float).reshape(220, 60).T
+        self.peer, self.times = Upwind(k, (1200, 2200)), np.linspace(0, 30_000, 101)[1:]
+        self.problem: dict[str, Any] = {
+            "domain": {"box": [[0, 1200], [0, 2200]]},
+            "permeability": {"cells": k},
+            "boundary": [{"on": "xmin", "pressure": 1}, {"on": "xmax", "pressure": 0}],
+            "tracer": {"porosity": 0.2, "bulk_density": 1.6, "inlet": [[0, 1], [8000, 0]], "until": 30_000},
+        }
+
+    def explicit(self, *isotherm: float, courant: float = 1.0) -> np.ndarray:
+        return self.peer.breakthrough(0.2, lambda c: 1.6 * langmuir(c, *isotherm), 8000, self.times, courant)
+
+
 def tracer() -> Iterator[str]:
-    if not LAYER.exists():
-        yield f"| SPE10 layer | skipped: needs {LAYER.name} | | | | | | |"
-        return
-    k = np.array(LAYER.read_text(encoding="utf-8").split(), dtype=float).reshape(220, 60).T
-    peer, times, pulse = Upwind(k, (1200, 2200)), np.linspace(0, 30_000, 101)[1:], 8000
-    problem = {
-        "domain": {"box": [[0, 1200], [0, 2200]]},
-        "permeability": {"cells": k},
-        "boundary": [{"on": "xmin", "pressure": 1}, {"on": "xmax", "pressure": 0}],
-        "tracer": {"porosity": 0.2, "bulk_density": 1.6, "inlet": [[0, 1], [pulse, 0]]},
-    }
+    layer, known = Layer(), {"tracer.sorbed": "0.6 * C / (1 + 2 * C)"}
+    (theirs, their_seconds), halved = timed(layer.explicit), layer.explicit(courant=0.5)
+    result, seconds = timed(lambda: permea.solve(layer.problem, overrides=known))
+    ours = np.interp(layer.times, result.breakthrough.time, result.breakthrough.concentration_xmax)
+    errors = [abs(curve - (2 * halved - theirs)).max() for curve in (ours, theirs)]
+    results = zip(errors, (seconds, their_seconds), strict=True)
+    yield row("Breakthrough, SPE10 layer", "worst error in C, from time steps", "explicit upwind", *results)
 
-    def explicit(*isotherm: float, courant: float = 1.0) -> np.ndarray:
-        return peer.breakthrough(0.2, lambda c: 1.6 * langmuir(c, *isotherm), pulse, times, courant)
 
-    def ours() -> np.ndarray:
-        known = {**problem["tracer"], "sorbed": "0.6 * C / (1 + 2 * C)", "until": times[-1]}
-        curves = permea.solve({**problem, "tracer": known}).breakthrough
-        return np.interp(times, curves.time, curves.concentration_xmax)
-
-    exact = 2 * explicit(courant=0.25) - explicit(courant=0.5)
-    results = [(abs(curve - exact).max(), seconds) for curve, seconds in map(timed, (ours, explicit))]
-    yield row("Breakthrough, SPE10 layer", "worst error in C", "explicit upwind", *results)
-
-    measured, c = exact + np.random.default_rng(0).normal(0, 0.005, len(times)), np.linspace(0, 1, 101)
-    study = {**problem, "kernel": {"type": "flow"}, "closure": {"sorbed": {"of": "C"}}}
-    data = pd.DataFrame({"time": times, "concentration_xmax": measured})
+def isotherm() -> Iterator[str]:
+    layer, c = Layer(), np.linspace(0, 1, 101)
+    measured = np.random.default_rng(0).normal(layer.explicit(), 0.005)
+    study = {**layer.problem, "kernel": {"type": "flow"}, "closure": {"sorbed": {"of": "C"}}}
+    data = pd.DataFrame({"time": layer.times, "concentration_xmax": measured})
 
     def classical() -> np.ndarray:
-        found = least_squares(
-            lambda x: explicit(*np.exp(x)) - measured, [0.1, 0.1], ftol=1e-3, diff_step=1e-3
-        )
-        return langmuir(c, *np.exp(found.x))
+        options = {"ftol": 1e-2, "diff_step": 1e-3, "bounds": (0, 5)}
+        return langmuir(c, *least_squares(lambda x: layer.explicit(*x) - measured, [1, 1], **options).x)
 
     found = map(timed, (lambda: permea.fit(study, data=data).laws["sorbed"](c), classical))
     results = [(abs(law - langmuir(c)).max() / langmuir(c).max(), seconds) for law, seconds in found]
-    peer_name = "least squares on explicit upwind, told the family"
-    yield row("Learning an isotherm, SPE10 layer", "worst error over greatest value", peer_name, *results)
+    peer = "least squares on explicit upwind, told the family"
+    yield row("Learning an isotherm, SPE10 layer", "worst error over greatest value", peer, *results)
 
 
 def zones_covered(random: Random) -> np.ndarray:
@@ -256,9 +259,11 @@ def coverage(repeats: int) -> Iterator[str]:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (zones, field, closure, tracer)}
+    jobs = {job.__name__: job for job in (zones, field, closure, tracer, isotherm)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(jobs))
+    parser.add_argument(
+        "parts", nargs="*", default=["zones", "field", "closure", *["tracer"] * LAYER.exists()]
+    )
     parser.add_argument("--repeats", type=int, default=50)
     arguments = parser.parse_args()
     if chosen := [jobs[name] for name in arguments.parts if name != "coverage"]:

@@ -75,8 +75,8 @@ def _with_curves(solution: Solution, found: Breakthrough) -> Solution:
         },
         "notes": [
             *solution.notes,
-            f"The tracer took {steps} time steps, whose error is about {found.error:.1e} of its highest "
-            f"concentration. Its mass balances to {found.imbalance:.1e}, and its least concentration is "
+            f"The tracer took {steps} time steps, whose error is about {found.error:.1e} of the area "
+            f"under a curve. Its mass balances to {found.imbalance:.1e}, and its least concentration is "
             f"{found.lowest:.3g}.",
         ],
     }

@@ -14,7 +14,7 @@ from permea.kernels.flow.law import Numbers
 from permea.kernels.flow.steady import Solved, Steady, difference, nudged
 from permea.kernels.flow.study import CONCENTRATION, PRESSURE, FlowStudy
 from permea.kernels.flow.tracer import Openings, is_rising, isotherm, prepare, time_steps
-from permea.kernels.flow.transport import Passage, advance
+from permea.kernels.flow.transport import Passage, advance, retarded
 from permea.kernels.model import Check
 
 _SLOPE_STEPS = 128  # derivatives need no more time steps than these
@@ -120,6 +120,8 @@ class Simulator:
         when = study.observations.time[rows]
         times, inlet = time_steps(tracer.schedule(numbers), when.max(), self.steps)
         changes = np.empty((len(knots), 0)) if changes is None or not changes.size else changes
+        if not study.closure:
+            setup, table = retarded(setup, knots, table)
         passage = advance(setup, times, inlet, knots, np.maximum.accumulate(table), changes)
         position = np.interp(when, times, np.arange(len(times)))
         step, probe = np.minimum(position.astype(int), len(times) - 2), [probes[place] for place in places]

@@ -15,13 +15,14 @@ from permea.fv.meshing import sample_problem
 from permea.grids.grid import Grid, sum_by
 from permea.kernels.flow.law import Law, Numbers
 from permea.kernels.flow.network import Network
-from permea.kernels.flow.transport import Passage, Transport, advance
+from permea.kernels.flow.transport import Transport, advance, retarded
 from permea.problem.fields import Field, shown
 from permea.problem.problem import Problem
 from permea.progress import Progress, silent
 
 FIRST_STEPS = 64
-TOLERANCE = 2e-3  # of the highest concentration: the time steps' error that a breakthrough curve aims for
+TOLERANCE = 5e-3  # of the area under a breakthrough curve: the error that the time steps aim for
+_FAINT = 0.01  # of the area under the inlet's curve: a fainter outlet is judged as if it had so much
 _MAX_WORK = 3e8  # cells times steps
 _KNOTS = 2**9 + 1
 _EARLY = 0.02  # of a run: after a switch, steps grow in proportion to this plus the time since
@@ -87,7 +88,7 @@ class Breakthrough:
     final: np.ndarray  # by cell
     lowest: float
     imbalance: float
-    error: float  # of the curves, from the time steps, relative to the highest concentration
+    error: float  # of the curves, from the time steps, as `TOLERANCE`
 
     @property
     def converged(self) -> bool:
@@ -187,25 +188,29 @@ def breakthrough(
         raise InputError(
             "tracer: no water flows out through any boundary or well, so nothing can break through"
         )
-    run, highest = (
-        prepare(tracer, {}, openings, face_flux, sampled.sources, outlets),
-        tracer.highest({}, grid),
-    )
-    knots, table = isotherm(tracer, {}, highest or 1.0)
-
-    def passage(count: int) -> tuple[np.ndarray, Passage]:
-        assert tracer.until is not None
+    run = prepare(tracer, {}, openings, face_flux, sampled.sources, outlets)
+    knots, table = isotherm(tracer, {}, tracer.highest({}, grid) or 1.0)
+    run, table = retarded(run, knots, table)
+    count, error, coarse = FIRST_STEPS, np.inf, None
+    while True:
         progress(f"Moving the tracer: {count} steps", 0.9)
         times, inlet = time_steps(tracer.schedule({}), tracer.until, count)
-        return times, advance(run, times, inlet, knots, table, np.empty((len(knots), 0)))
-
-    count, error, (times, found) = FIRST_STEPS, np.inf, passage(FIRST_STEPS)
-    while error > TOLERANCE and (count == FIRST_STEPS or 2 * len(times) * grid.cell_count <= _MAX_WORK):
+        found = advance(run, times, inlet, knots, table, np.empty((len(knots), 0)))
+        if coarse is not None:
+            dose = np.diff(times) @ inlet + np.average(run.initial, weights=run.water) * tracer.until
+            error = _step_error(times[::2], found.readings[::2], coarse.readings, _FAINT * dose)
+            if error <= TOLERANCE or 2 * len(times) * grid.cell_count > _MAX_WORK:
+                break
         count, coarse = 2 * count, found
-        times, found = passage(count)
-        error = float(abs(found.readings[::2] - coarse.readings).max() / (highest or 1.0))
     curves = dict(zip(outlets, found.readings.T, strict=True))
     return Breakthrough(times, curves, found.final, found.lowest, found.imbalance, error)
+
+
+def _step_error(times: np.ndarray, fine: np.ndarray, coarse: np.ndarray, least_area: float) -> float:
+    """The worst outlet's area between two curves, over that under the curve or, if it is less, above it."""
+    curves = abs(fine - coarse), fine, fine.max(axis=0) - fine
+    between, under, above = (np.trapezoid(x, times, axis=0) for x in curves)
+    return float((between / np.maximum(np.minimum(under, above), least_area or 1.0)).max())
 
 
 def _sampled(field: Field, numbers: Numbers, grid: Grid) -> np.ndarray:

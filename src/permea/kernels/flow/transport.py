@@ -10,7 +10,7 @@ A cell at depth d takes step n in round d + n, when its inflows are known. A rou
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,13 @@ class Passage(NamedTuple):
     final: np.ndarray  # each cell's concentration at the end
     lowest: float  # of any cell at any time
     imbalance: float  # of the solute's mass, relative to all that there has been
+
+
+def retarded(run: Transport, knots: np.ndarray, sorbed: np.ndarray) -> tuple[Transport, np.ndarray]:
+    """The same run with the isotherm's linear part counted as water, so that longer steps are trapezoidal."""
+    rises = np.maximum(np.diff(sorbed), 0) / np.diff(knots)
+    rest = np.append(0.0, np.cumsum((rises - rises.min()) * np.diff(knots)))
+    return replace(run, water=run.water + rises.min() * run.solid), rest
 
 
 def advance(
