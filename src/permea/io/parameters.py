@@ -1,7 +1,7 @@
 """A problem file's `[parameters]`: names for its formulas, each with one value or with a range."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +38,21 @@ def with_values_filled_in(document: Document) -> Document:
     """The document without `[parameters]`, and with each single value written where its name stood."""
     values = {name: f"({low!r})" for name, (low, high) in _declared(document).items() if low == high}
     entries = {key: entry for key, entry in document.entries.items() if key != "parameters"}
-    return replace(document, entries=_filled(entries, values) if values else entries)
+    return replace(
+        document, entries=_reworded(entries, lambda word: values.get(word, word)) if values else entries
+    )
+
+
+def unread_parameters(document: Document) -> set[str]:
+    """Those that no formula mentions."""
+    unread = set(_declared(document))
+
+    def note(name: str) -> str:
+        unread.discard(name)
+        return name
+
+    _reworded(document.without(["parameters"]).entries, note)
+    return unread
 
 
 def _declared(document: Document) -> dict[str, tuple[float, float]]:
@@ -65,11 +79,13 @@ def _range(name: str, entry: Any) -> tuple[float, float]:
     return low, high
 
 
-def _filled(entry: Any, values: Mapping[str, str]) -> Any:
+def _reworded(entry: Any, new_word: Callable[[str], str]) -> Any:
     if isinstance(entry, dict):
-        return {key: item if key in _NOT_FORMULAS else _filled(item, values) for key, item in entry.items()}
+        return {
+            key: item if key in _NOT_FORMULAS else _reworded(item, new_word) for key, item in entry.items()
+        }
     if isinstance(entry, list):
-        return [_filled(item, values) for item in entry]
+        return [_reworded(item, new_word) for item in entry]
     if isinstance(entry, str):
-        return _WORD.sub(lambda word: values.get(word[0], word[0]), entry)
+        return _WORD.sub(lambda word: new_word(word[0]), entry)
     return entry

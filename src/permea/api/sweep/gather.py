@@ -25,7 +25,7 @@ def table_of(members: list[Member], keys: list[str], journal: Journal) -> pd.Dat
         causes.append(outcome.cause)
     found = pd.DataFrame(rows).assign(cause=causes)
     given = pd.DataFrame([{NAME: member.name, **member.settings} for member in members])
-    return given.join(found, lsuffix=" (input)")
+    return given.merge(found, left_index=True, right_index=True, suffixes=(" (input)", ""))
 
 
 def maps_of(keys: list[str], journal: Journal) -> dict[str, np.ndarray]:

@@ -31,9 +31,12 @@ def keys_of(job: Job, members: list[Member]) -> list[str]:
 
 
 def _fingerprint(value: Any) -> str:
-    """Arrays, DataFrames and functions count by their pickled bytes, which are only hashed."""
-    text = json.dumps(value, default=lambda part: hashlib.sha256(cloudpickle.dumps(part)).hexdigest())
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(value, default=_hashed).encode()).hexdigest()[:24]
+
+
+def _hashed(part: Any) -> str:
+    """An array, DataFrame or function, with the code of a function that is pickled by name alone."""
+    return hashlib.sha256(cloudpickle.dumps((part, getattr(part, "__code__", None)))).hexdigest()
 
 
 def _named_files(entry: Any, folder: Path, key: str = "") -> Iterator[tuple[Path, bool]]:

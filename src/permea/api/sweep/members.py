@@ -11,7 +11,7 @@ import pandas as pd
 
 from permea.errors import InputError, unknown_name
 from permea.io.documents import Document, Overrides, read_document
-from permea.io.parameters import parameter_ranges
+from permea.io.parameters import parameter_ranges, unread_parameters
 from permea.io.tables import DataTable, read_table
 
 MAX_MEMBERS = 100_000
@@ -36,7 +36,7 @@ def members_of(document: Document, table: Any, files: Files | None, bootstrap: i
     if sum(way is not None for way in (table, files, bootstrap)) != 1:
         raise InputError("give exactly one of --table, --files and --bootstrap")
     if table is not None:
-        members = _rows(document, read_table(pd.DataFrame(table) if isinstance(table, Mapping) else table))
+        members = _rows(document, _table(table))
     elif files is not None:
         members = _files(document, _paths(files))
     else:
@@ -52,6 +52,17 @@ def members_of(document: Document, table: Any, files: Files | None, bootstrap: i
                 f"--table, or one value with --set parameters.{name}=VALUE"
             )
     return members
+
+
+def _table(source: Any) -> DataTable:
+    if isinstance(source, Mapping):
+        try:
+            source = pd.DataFrame(source)
+        except ValueError as error:
+            raise InputError(f"--table: {error}") from None
+    if not isinstance(source, str | PathLike | pd.DataFrame):
+        raise InputError(f"--table: expected a file, a DataFrame or a mapping of columns, got {source!r:.60}")
+    return read_table(source)
 
 
 def _rows(document: Document, table: DataTable) -> list[Member]:
@@ -74,10 +85,13 @@ def _rows(document: Document, table: DataTable) -> list[Member]:
         row = int(repeated.argmax())
         raise InputError(f"{table.where(row)}: the member {names[row]!r} is named twice")
     rows = [{name: values[row] for name, values in columns.items()} for row in range(len(table))]
-    return [
-        Member(name, row, [f"{keys[column]}={value}" for column, value in row.items()])
-        for name, row in zip(names, rows, strict=True)
-    ]
+    overrides = [[f"{keys[column]}={value}" for column, value in row.items()] for row in rows]
+    idle = {f"parameters.{name}" for name in unread_parameters(document)} & set(keys.values())
+    if idle and not any(
+        isinstance(value, str) for value in rows[0].values()
+    ):  # a column's formulas may read it
+        raise InputError(f"{document.name}: {min(idle)}: no formula reads this parameter")
+    return list(map(Member, names, rows, overrides))
 
 
 def _shortcuts(document: Document) -> dict[str, str]:

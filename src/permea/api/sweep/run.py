@@ -150,7 +150,7 @@ def _run_missing(
             for done, (key, outcome) in enumerate(outcomes, start=len(finished) + 1):
                 journal.record(key, outcome)
                 progress(
-                    f"past {10 * (10 * done // len(members))}%: {done:,} of {len(members):,} are done",
+                    f"reached {10 * (10 * done // len(members))}%: {done:,} of {len(members):,}",
                     done / len(members),
                 )
     return finished
