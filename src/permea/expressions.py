@@ -8,9 +8,11 @@ import ast
 import math
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -18,6 +20,7 @@ from permea.errors import InputError, unknown_name
 
 MAX_CHARACTERS = 20_000
 MAX_DEPTH = 200
+MAX_NODES = 20_000  # a < b < c holds b twice, so nested chains double the tree at each level
 
 Algebra = Mapping[str, Callable[..., Any]]
 """Functions for `number`, `neg`, `+ - * / **`, `< <= > >=`, `and`, `or` and each of `FUNCTIONS`."""
@@ -41,7 +44,9 @@ OPERATORS: Algebra = {
 }
 """The part of an algebra that Python's operators give, for types that overload them."""
 
+_LARGEST = 1.79e308
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_TOO_DEEP = f"a formula may nest at most {MAX_DEPTH} operations; group a long sum with parentheses"
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 # Names get a prefix before parsing, so that Python's keywords (`lambda`, say) are ordinary names.
 _NAME = re.compile(r"(?<![\w.])(?!(?:and|or)\b)(?=[^\W\d])")
@@ -143,6 +148,8 @@ def parse(
     `key` says where the formula stands in the user's input, for error messages.
     """
     if isinstance(source, Real) and not isinstance(source, bool):
+        if abs(source) > _LARGEST:
+            raise InputError(f"{key}: the number is not finite")
         source = str(source)
     if not isinstance(source, str):
         raise InputError(f"{key}: expected a number or a formula, got {source!r:.60}")
@@ -150,7 +157,10 @@ def parse(
         raise InputError(f"{key}: a formula may have at most {MAX_CHARACTERS} characters")
     shown = repr(source if len(source) <= 80 else source[:77] + "...")
     try:
-        return Formula(source, _Reader(names, functions or {}).value(_python_syntax(source), 0))
+        tree = _Reader(names, functions or {}).value(_python_syntax(source), 0)
+        if any(islice(walk(tree), MAX_NODES, None)):
+            raise InputError(f"a formula may have at most {MAX_NODES} operations and operands")
+        return Formula(source, tree)
     except InputError as error:
         raise InputError(f"{key}: {error}, in {shown}") from None
 
@@ -166,13 +176,16 @@ def _python_syntax(source: str) -> ast.expr:
     if stray := re.search(r"[^\w\s.+\-*/^(),<>=]", source):
         raise InputError(f"not mathematics: {stray.group()!r} is not allowed")
     text = _NAME.sub("_", " ".join(source.split())).replace("^", "**")
-    if glued := re.search(r"(?<![\w.])[\d.]+(?![eE][+-]?\d|[\d._])[^\W\d]+", text):
+    if glued := re.search(r"(?<![\w.])[\d.][\d._]*+(?:[eE][+-]?\d[\d_]*+)?+[^\W\d]+", text):
         raise InputError(f"not a valid formula: {glued.group()!r} needs a * between number and name")
+    text = re.sub(r"(?<![\w.])0+(?=[0-9])", "", text)  # Python refuses 05
     try:
         return ast.parse(text, mode="eval").body
     except (RecursionError, MemoryError):
-        raise InputError(f"a formula may nest at most {MAX_DEPTH} operations") from None
-    except (SyntaxError, ValueError):
+        raise InputError(_TOO_DEEP) from None
+    except (SyntaxError, ValueError) as error:
+        if "too many nested" in str(error):
+            raise InputError(_TOO_DEEP) from None
         raise InputError("not a valid formula: check its operators and parentheses") from None
 
 
@@ -185,7 +198,7 @@ class _Reader:
 
     def value(self, node: ast.expr, depth: int) -> Node:
         if depth > MAX_DEPTH:
-            raise InputError(f"a formula may nest at most {MAX_DEPTH} operations")
+            raise InputError(_TOO_DEEP)
         match node:
             case ast.Constant(int() | float() as number):
                 return _finite(number)
@@ -207,6 +220,7 @@ class _Reader:
         raise InputError("not mathematics: only numbers, names, + - * / ^ and functions are allowed")
 
     def _name(self, name: str) -> Node:
+        name = _as_spelled(name, self.names)
         if name in self.names:
             return Name(name)
         if name in CONSTANTS:
@@ -217,6 +231,7 @@ class _Reader:
 
     def _function(self, name: str, arguments: list[ast.expr], depth: int) -> Node:
         arities = {**FUNCTIONS, **self.functions}
+        name = _as_spelled(name, arities)
         if name not in arities:
             raise InputError(unknown_name("function", name, arities))
         if name in ("min", "max") and len(arguments) > 2:
@@ -244,6 +259,13 @@ class _Reader:
         raise InputError("the first argument of where must compare with <, <=, > or >=")
 
 
+def _as_spelled(name: str, known: Collection[str]) -> str:
+    """Python's parser normalises names: the micro sign becomes a Greek mu, for one."""
+    if name in known:
+        return name
+    return next((other for other in known if unicodedata.normalize("NFKC", other) == name), name)
+
+
 def _join(connective: str, tests: list[Node]) -> Node:
     """Join conditions; a constant one is a Number, 1 for true, and never reaches an algebra."""
     decisive = Number(float(connective == "or"))
@@ -264,6 +286,6 @@ def _call(name: str, *arguments: Node) -> Node:
 
 
 def _finite(number: float) -> Number:
-    if not abs(number) < 1.79e308:
+    if not abs(number) < _LARGEST:
         raise InputError("a value is not finite")
     return Number(float(number))

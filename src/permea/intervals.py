@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from permea.expressions import Algebra, Formula
+from permea.expressions import Algebra, Call, Formula, Node, fold
 
 Interval = tuple[Any, Any]
 
@@ -18,8 +18,38 @@ Interval = tuple[Any, Any]
 def bounds(formula: Formula, boxes: Mapping[str, Interval]) -> Interval:
     """Bounds on `formula` while each of its names stays in its interval."""
     with np.errstate(all="ignore"):
-        low, high = formula.evaluate(boxes, ALGEBRA)
+        (low, high), _ = _enclose(formula.tree, boxes, compared=False)
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+
+def _enclose(node: Node, boxes: Mapping[str, Interval], compared: bool) -> tuple[Interval, Any]:
+    """The bounds and, if the value is `compared`, where it may be undefined: the comparison then fails."""
+    if not isinstance(node, Call):
+        return fold(node, boxes, ALGEBRA), False
+    compares = node.operator in ("<", "<=", ">", ">=")
+    values, gaps = zip(*(_enclose(part, boxes, compared or compares) for part in node.arguments), strict=True)
+    result, undefined = ALGEBRA[node.operator](*values), reduce(np.logical_or, gaps)
+    if compares:
+        return (result[0] & ~np.asarray(undefined), result[1]), False
+    if compared and node.operator in _MAY_BE_UNDEFINED:
+        undefined = undefined | _MAY_BE_UNDEFINED[node.operator](*values)
+    return result, undefined
+
+
+def _holds_zero(a: Interval) -> Any:
+    return (a[0] <= 0) & (a[1] >= 0)
+
+
+def _is_whole(a: Interval) -> bool:
+    return bool(np.ndim(a[0]) == 0 and np.all(a[0] == a[1]) and float(a[0]).is_integer())
+
+
+_MAY_BE_UNDEFINED: Algebra = {
+    "sqrt": lambda a: a[0] < 0,
+    "log": lambda a: a[0] <= 0,
+    "/": lambda a, b: _holds_zero(b),
+    "**": lambda a, b: (a[0] < 0) & (not _is_whole(b)) | _holds_zero(a) & (b[0] < 0),
+}
 
 
 def _hull(*values: Any) -> Interval:
@@ -50,7 +80,7 @@ def _absolute(a: Interval) -> Interval:
 
 def _power(base: Interval, exponent: Interval) -> Interval:
     n = exponent[0]
-    if np.ndim(n) == 0 and np.all(n == exponent[1]) and float(n).is_integer():
+    if _is_whole(exponent):
         low, high = base if n % 2 else _absolute(base)
         positive_power = np.power(low, abs(n)), np.power(high, abs(n))
         return positive_power if n >= 0 else _reciprocal(positive_power)
