@@ -223,7 +223,7 @@ def reproduce(
 
 def _run(out: Path, compute: Callable[[Progress], Any], saves_itself: bool = False) -> None:
     """Compute a result, save it even if it falls short, and print it."""
-    from permea.io.folders import check_destination
+    from permea.io.folders import LAST_CONVERGED, check_destination
 
     shortfall = None
     with _bad_input_exits():
@@ -238,6 +238,8 @@ def _run(out: Path, compute: Callable[[Progress], Any], saves_itself: bool = Fal
                 result.save(out)
     print(f"{result}\nReport: {out / 'report.html'}")
     if shortfall:
+        if (out / LAST_CONVERGED).exists():
+            print(f"The earlier result is kept in {out / LAST_CONVERGED}", file=sys.stderr)
         _fail(shortfall, NOT_CONVERGED)
 
 

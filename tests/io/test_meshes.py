@@ -29,7 +29,7 @@ def throughput(path, inlet, outlet, clay):
         "region": [{"group": clay, "permeability": {"scalar": 0.25}}],
         "boundary": [{"on": inlet, "pressure": 1}, {"on": outlet, "pressure": 0}],
     }
-    return solve_cells(mesh_problem(read_problem(read_document(entries)))).boundary_outflow[outlet]
+    return solve_cells(mesh_problem(read_problem(read_document(entries)))).boundary_outflow[str(outlet)]
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -48,7 +48,7 @@ def test_gmsh_2_names_its_groups_and_may_repeat_an_element(tmp_path, binary):
 
 def test_groups_without_names_go_by_their_numbers(tmp_path):
     path = write(tmp_path / "a.mesh", POINTS, CELLS, cell_data={"medit:ref": TAGS})
-    assert throughput(path, "1", "2", "2") == pytest.approx(0.2)
+    assert throughput(path, "1", 2, 2) == pytest.approx(0.2)
 
 
 def test_sets_of_nodes_and_of_cells_are_groups(tmp_path):

@@ -34,8 +34,8 @@ def mesh_problem(problem: Problem, cells: tuple[int, ...] | None = None) -> Mesh
     """The problem on a grid with so many cells along each axis; by default its data's own."""
     problem, grid, cells, notes = _choose_grid(problem, cells)
     notes += check_regions(problem, grid)
-    check_layers(problem, grid)
     sampled = sample_problem(problem, grid)
+    check_layers(problem, grid)
     return replace(sampled, cells=cells, notes=notes + sampled.notes)
 
 

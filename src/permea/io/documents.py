@@ -18,6 +18,7 @@ Overrides = Mapping[str, Any] | Sequence[str] | None
 """`{"dotted.key": value}`, or texts such as `dotted.key=value`."""
 
 MAX_BYTES = 10_000_000
+MAX_DEPTH = 30  # of tables and lists
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def read_document(source: Source | Document, overrides: Overrides = None) -> Doc
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split_override, overrides or ())
     for key, value in pairs:
         _override(document.entries, key, _copy(value))
+    _check_depth(document)
     return document
 
 
@@ -95,6 +97,8 @@ def validate(schema: type[T], document: Document) -> T:
         cause = str(error["ctx"]["error"])
     elif error["type"] in ("model_type", "dict_type"):
         cause = f"expected a table, got {error['input']!r:.60}"
+    elif error["type"] in ("tuple_type", "list_type") and isinstance(error["input"], dict):
+        cause = f"expected a list; for a list of tables, write [[{'.'.join(path)}]] with double brackets"
     else:
         cause = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {error['input']!r:.60}"
     raise InputError(": ".join(filter(None, [document.name, ".".join(path), cause])))
@@ -113,15 +117,27 @@ def _key_path(entries: Any, location: Sequence[str | int]) -> list[str]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: an input file may have at most {MAX_BYTES:,} bytes")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        entries = tomllib.loads(data.decode("utf-8-sig")) if len(data) <= MAX_BYTES else None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text, as TOML must be") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    if entries is None:
+        raise InputError(f"{path}: an input file may have at most {MAX_BYTES:,} bytes")
+    return entries
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Any] = [document.entries]
+    for _ in range(MAX_DEPTH):
+        parts = (x.values() if isinstance(x, dict) else x for x in level)
+        level = [entry for part in parts for entry in part if isinstance(entry, dict | list)]
+    if level:
+        raise InputError(f"{document.name}: tables and lists may nest at most {MAX_DEPTH} deep")
 
 
 def _copy(value: Any, describe: bool = False) -> Any:
@@ -148,7 +164,7 @@ def _split_override(text: str) -> tuple[str, Any]:
         raise InputError(f"--set {text}: expected dotted.key=value")
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return key.strip(), value.strip()  # a formula or a name needs no quotes
 
 
@@ -158,7 +174,7 @@ def _override(entries: Any, key: str, value: Any) -> None:
         parent, last = ".".join(parts[:depth]), depth == len(parts) - 1
         slot: str | int = part
         if isinstance(entries, list):
-            if not part.isdecimal() or int(part) > len(entries):
+            if not part.isdecimal() or len(part) > 9 or int(part) > len(entries):
                 raise InputError(f"--set {key}: {parent} is a list of {len(entries)}, counted from 0")
             slot = int(part)
             if slot == len(entries):

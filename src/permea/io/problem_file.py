@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field as Entry
 
 from permea.errors import InputError, unknown_name
 from permea.expressions import Formula, constant, parse
@@ -17,6 +18,10 @@ from permea.problem.permeability import Cells, Permeability, Principal, Tensor
 from permea.problem.problem import Boundary, Problem, Region, Well
 
 ADDED_TABLES = ("nonlinear", "tracer")  # io/flow_tables.py reads these
+_FARTHEST = 1e30  # coordinate
+# A region's size over the domain's. Outside these, the tolerance of one shape swallows the other.
+_SMALLEST, _LARGEST = 1e-8, 1e4
+_Name = Annotated[str, Entry(coerce_numbers_to_str=True)]  # a mesh's groups may go by their numbers
 
 
 class _DomainTable(Table):
@@ -46,7 +51,7 @@ class _RegionTable(Table):
     box: Any = None
     polygon: Any = None
     circle: _CircleTable | None = None
-    group: str | None = None
+    group: _Name | None = None
     permeability: _PermeabilityTable
 
 
@@ -60,7 +65,7 @@ class _WellTable(Table):
 
 
 class _BoundaryTable(Table):
-    on: str | list[str]
+    on: _Name | list[_Name]
     pressure: Any = None
     outflow: Any = None
 
@@ -167,9 +172,11 @@ def _items(value: Any, key: str, meaning: str, *lengths: int) -> list[Any]:
 
 
 def _numbers(value: Any, key: str, meaning: str, *lengths: int) -> np.ndarray:
-    return np.array(
-        [constant(item, f"{key}.{i}") for i, item in enumerate(_items(value, key, meaning, *lengths))]
-    )
+    items = _items(value, key, meaning, *lengths)
+    numbers = np.array([constant(item, f"{key}.{i}") for i, item in enumerate(items)])
+    if abs(numbers).max() > _FARTHEST:
+        raise InputError(f"{key}: coordinates must lie between -{_FARTHEST:g} and {_FARTHEST:g}")
+    return numbers
 
 
 def _box(value: Any, key: str, *dimensions: int) -> Box:
@@ -211,7 +218,7 @@ def _polygon(outer: Any, holes: Any, key: str) -> Polygon:
 def _domain(table: _DomainTable, folder: Path) -> Domain:
     kind = _one_of(table, "domain", "box", "polygon", "mesh", "grid")
     if kind == "polygon":
-        return _polygon(table.polygon, table.holes, "domain")
+        return _measurable(_polygon(table.polygon, table.holes, "domain"), "domain.polygon")
     if table.holes is not None:
         raise InputError("domain.holes: holes need domain.polygon; write the outline as its corners")
     if table.mesh is not None:
@@ -222,7 +229,13 @@ def _domain(table: _DomainTable, folder: Path) -> Domain:
         from permea.io.eclipse.deck import read_deck
 
         return read_deck(folder / table.grid)
-    return _box(table.box, "domain.box", 2, 3)
+    return _measurable(_box(table.box, "domain.box", 2, 3), "domain.box")
+
+
+def _measurable(domain: Box | Polygon, key: str) -> Box | Polygon:
+    if (np.ptp(domain.bounds, axis=1) < _SMALLEST * abs(domain.bounds).max(axis=1) + 1 / _FARTHEST).any():
+        raise InputError(f"{key}: is too small to compute on; move the origin to it, or change the units")
+    return domain
 
 
 def _permeability(
@@ -265,7 +278,7 @@ def _cells(table: _PermeabilityTable, key: str, domain: Domain, folder: Path) ->
     else:
         try:
             values = np.array(table.cells, dtype=float)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InputError(f"{key}: expected a file's name or an array of numbers") from None
     fits = (
         values.ndim >= dimension and values.size and values.shape[dimension:] in ((), (dimension, dimension))
@@ -294,8 +307,24 @@ def _shape(table: _RegionTable, key: str, domain: Domain) -> Shape:
         radius = constant(table.circle.radius, f"{key}.circle.radius")
         if radius <= 0:
             raise InputError(f"{key}.circle.radius: must be positive, got {radius:g}")
+        _check_size(np.full(len(centre), radius), f"{key}.circle", domain)
         return Circle(centre, radius)
-    return _box(table.box, f"{key}.box", dimension) if kind == "box" else _polygon(table.polygon, None, key)
+    if kind == "polygon":
+        polygon = _polygon(table.polygon, None, key)
+        _check_size(np.ptp(polygon.bounds, axis=1), f"{key}.polygon", domain)
+        return polygon
+    # A box may reach as far as it likes, to stand for a half-space.
+    (low, high), (start, end) = _box(table.box, f"{key}.box", dimension).bounds.T, domain.bounds.T
+    reach = np.minimum(high, start) - (end - start), np.maximum(low, end) + (end - start)
+    low, high = np.maximum(low, reach[0]), np.minimum(high, reach[1])
+    _check_size(high - low, f"{key}.box", domain)
+    return Box(np.stack([low, high], axis=1))
+
+
+def _check_size(sizes: np.ndarray, key: str, domain: Domain) -> None:
+    extents = np.ptp(domain.bounds, axis=1)[: len(sizes)]
+    if (sizes < _SMALLEST * extents).any() or (sizes > _LARGEST * extents.max()).any():
+        raise InputError(f"{key}: must be between {_SMALLEST:g} and {_LARGEST:g} times the domain's size")
 
 
 def _well(table: _WellTable, key: str, domain: Domain) -> Well:
