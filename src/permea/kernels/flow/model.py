@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import null_space
 
 from permea.errors import InputError
 from permea.kernels.flow.maps import maps
@@ -51,7 +52,7 @@ class FlowModel(Model):
         self._correction: _Correction | None = None
         self._checks: tuple[Check, ...] = ()
         self._logarithmic = np.array([x.range[0] >= 0 and x.guess > 0 for x in self.constants], dtype=bool)
-        self.notes = self._notes()
+        self.notes = notes
 
     def predict(self, tables: Values, constants: Values) -> np.ndarray:
         point = self._point(tables, constants)
@@ -110,17 +111,32 @@ class FlowModel(Model):
         settled = not staged or (gap <= _SETTLED and self._correction is not None)
         if self.field and not self.field.stated:
             refined._choose_length(point, exact, inverse_noise)
-        refined.notes = refined._notes()
+        self.notes = refined.notes = refined._notes(inverse_noise)
         if settled and refined.field is self.field:
             return None
         if staged:
             refined._correct(point, exact)
         return refined
 
+    def reported(self, constants: Values) -> Values:
+        """Each angle is turned by half turns, in radians or degrees, to lie nearest its guess."""
+        steady, numbers = self._full.steady, {**self.study.runs[0], **constants}
+        tensors = steady.tensors(numbers)
+        for angle in (x for x in self.study.constants if x.name in self.study.angle_names):
+            for period in (180.0, np.pi):
+                turned = numbers[angle.name] - period * round((numbers[angle.name] - angle.guess) / period)
+                change = steady.tensors({**numbers, angle.name: turned}) - tensors
+                if (
+                    angle.range[0] <= turned <= angle.range[1]
+                    and (1e-9 * tensors[:, 0, 0] >= abs(change).T).all()
+                ):
+                    numbers[angle.name] = turned
+        return {name: numbers[name] for name in constants}
+
     def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Mapping[str, np.ndarray]:
         return maps(self._full, self._point(tables, constants), covariance, self.field)
 
-    def _notes(self) -> tuple[str, ...]:
+    def _notes(self, inverse_noise: np.ndarray) -> tuple[str, ...]:
         notes = self._first_notes
         if self.study.tracer:
             notes += (f"The tracer was moved in about {self._full.steps} time steps.",)
@@ -129,6 +145,14 @@ class FlowModel(Model):
             notes += (
                 f"K is multiplied by a smooth field, with a correlation length of {lengths}. "
                 "fields.vtu has ln K and its standard deviation, as log_k and log_k_std.",
+            )
+        excess = np.zeros(1) if self.error is None else self.error * inverse_noise
+        if excess.max() > 1:
+            cause = "time steps'" if self.study.tracer else "grid's"
+            notes += (
+                f"The {cause} own error is up to {excess.max():.2g} times the noise, at "
+                f"{self.study.sites.origin[excess.argmax()]}, so the standard errors may be too small. "
+                "See how far the fit moves with other kernel.cells.",
             )
         return notes
 
@@ -160,8 +184,6 @@ class FlowModel(Model):
 
     def _choose_length(self, point: Point, exact: np.ndarray, inverse_noise: np.ndarray) -> None:
         """By the evidence of the linearised model, in what the named constants cannot explain."""
-        from scipy.linalg import null_space
-
         assert self.field is not None and self._stand_in is not None
         seen, named = self.observations, len(self.study.constants)
         kept = inverse_noise > 0

@@ -148,12 +148,10 @@ class Simulator:
         """Exact along the isotherm's changes; by a difference in each constant."""
         passage, columns = self.transport(run, point, solved, changes), []
         for constant in self.study.constants:
-            ends = nudged(constant, point.numbers)[:2]
-            moved = point._replace(numbers=ends[ends[1][constant.name] != point.numbers[constant.name]])
-            readings = self.transport(run, moved, self.solve(run, moved)).readings
-            columns.append(
-                (readings - passage.readings) / (moved.numbers[constant.name] - point.numbers[constant.name])
-            )
+            name, (below, above, _) = constant.name, nudged(constant, point.numbers)
+            moved = point._replace(numbers=above if above[name] != point.numbers[name] else below)
+            change = self.transport(run, moved, self.solve(run, moved)).readings - passage.readings
+            columns.append(change / (moved.numbers[name] - point.numbers[name]))
         return np.column_stack([*columns, passage.slopes])
 
     def _sampled_rows(self, run: int) -> np.ndarray:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import orth
 
 from permea.errors import InputError
 from permea.fv.meshing import mesh_problem
 from permea.fv.tpfa import has_outflow
 from permea.kernels.flow.kirchhoff import NEEDS_PRESSURE
+from permea.kernels.flow.law import names_in
 from permea.kernels.flow.model import FlowModel
 from permea.kernels.flow.simulator import Point, Simulator, level_name
-from permea.kernels.flow.steady import Steady
+from permea.kernels.flow.steady import Steady, difference
 from permea.kernels.flow.study import OUTFLOW, PRESSURE, FlowStudy
 from permea.kernels.flow.tracer import FIRST_STEPS, concentration_knots
 from permea.kernels.model import UNBOUNDED, Constant, Range
@@ -48,16 +50,13 @@ def flow_model(study: FlowStudy, cells: tuple[int, ...] | None) -> FlowModel:
         stand_in, ratio = replace(full, steps=FIRST_STEPS // 2), 1.0
     else:
         stand_in, ratio = _coarser(full, problem, meshed.cells)
-    table = np.ones(len(knots)) if study.closure else np.empty(0)
-    stand_in.run(
-        Point(study.guesses, np.zeros(stand_in.steady.basis.shape[1]), table)
-    )  # faults of the input show here
+    table, weights = np.ones(len(knots) if study.closure else 0), np.zeros(stand_in.steady.basis.shape[1])
+    stand_in.run(Point(study.guesses, weights, table))  # faults of the input show here
     return FlowModel(full, stand_in, ratio**_ORDER - 1, notes)
 
 
 def _has_own_cells(problem: Problem) -> bool:
-    laws = [problem.permeability, *(region.permeability for region in problem.regions)]
-    return isinstance(problem.domain, Meshed) or any(isinstance(law, Cells) for law in laws)
+    return isinstance(problem.domain, Meshed) or any(isinstance(law, Cells) for law in problem.laws)
 
 
 def _coarser(full: Simulator, problem: Problem, cells: tuple[int, ...] | None) -> tuple[Simulator, float]:
@@ -142,11 +141,26 @@ def _pressure_span(steady: Steady) -> Range:
     return float(low), float(high)
 
 
+def _size_is_unknown(steady: Steady) -> bool:
+    """Whether the unknowns can multiply K by one factor everywhere."""
+    study, numbers = steady.study, {**steady.study.runs[0], **steady.study.guesses}
+    if study.field or (study.k and names_in(study.k.field) & study.guesses.keys()):
+        return True
+    if study.closure and not study.closure.through:
+        return True
+    tensors = steady.tensors(numbers)
+    sizes = np.trace(tensors, 0, 1, 2)[:, None, None].clip(1e-300)
+    changes = [difference(steady.tensors, x, numbers) / sizes for x in study.constants]
+    basis = orth(np.array([x.ravel() / (np.linalg.norm(x) or 1.0) for x in changes]).T) if changes else None
+    scaling = (tensors / sizes).ravel()
+    return basis is not None and np.allclose(basis @ (scaling @ basis), scaling, atol=1e-5)
+
+
 def _scale_notes(steady: Steady) -> tuple[str, ...]:
     study = steady.study
     problems = [steady.drive({**run, **study.guesses}) for run in study.runs]
     pumped = any(x.sources.any() or x.face_values[has_outflow(x)].any() for x in problems)
-    if pumped or study.tracer or (study.sites.quantity == OUTFLOW).any():
+    if pumped or study.tracer or (study.sites.quantity == OUTFLOW).any() or not _size_is_unknown(steady):
         return ()
     return (
         "No rate is given or measured, so the data cannot fix the size of K: multiplying it everywhere by "

@@ -14,6 +14,7 @@ from permea.kernels.flow.tracer import Tracer
 from permea.kernels.model import Closure, Constant, Observations
 from permea.problem.family import ProblemFamily
 from permea.problem.fields import Field
+from permea.problem.permeability import Permeability, Principal
 from permea.problem.problem import Problem
 
 PRESSURE, OUTFLOW, CONCENTRATION = "pressure", "outflow", "concentration"
@@ -62,11 +63,19 @@ class FlowStudy:
         )
         return replace(problem, wells=tuple(wells))
 
+    @property
+    def laws(self) -> list[Permeability]:
+        """Those that the study states: a deck's own is not among them."""
+        problem = self.template
+        return [law for law in (problem.permeability, *(x.permeability for x in problem.regions)) if law]
+
     @cached_property
     def permeability_names(self) -> frozenset[str]:
-        problem = self.template
-        laws = [problem.permeability, *(region.permeability for region in problem.regions)]
-        return names_in(*(field for law in laws if law for field in law.fields))
+        return names_in(*(field for law in self.laws for field in law.fields))
+
+    @property
+    def angle_names(self) -> frozenset[str]:
+        return names_in(*(law.angle for law in self.laws if isinstance(law, Principal))) - self.drive_names
 
     @cached_property
     def drive_names(self) -> frozenset[str]:
