@@ -158,6 +158,23 @@ def test_polygons_with_holes_hold_a_linear_field(hole):
     assert solve_cells(problem).pressure == pytest.approx(grid.cell_centres @ [2, -1], abs=1e-9)
 
 
+def test_a_hole_smaller_than_a_cell_gives_thiems_flow():
+    ring = np.stack([f(np.arange(64) * np.pi / 32) for f in (np.cos, np.sin)], axis=1)
+    heads = [{"on": "outer", "pressure": 0}, {"on": "hole1", "pressure": 1}]
+    problem = meshed(None, {"polygon": 100 * ring, "holes": [0.1 * ring]}, boundary=heads)
+    flow = solve_cells(problem).boundary_outflow["outer"]
+    assert flow == pytest.approx(2 * np.pi / np.log(1000), rel=0.01)
+
+
+@pytest.mark.parametrize("shear", [0, 0.3])
+def test_a_slit_is_kept_however_the_grid_crosses_it(shear):
+    slit = np.array([[0.45, 0.2], [0.450001, 0.2], [0.450001, 0.8], [0.45, 0.8]]) @ [[1, 0], [shear, 1]]
+    grid = meshed((8,), SLANTED | {"holes": [slit]}).grid
+    assert grid.face_areas[grid.boundaries["hole1"]].sum() == pytest.approx(
+        1.2 * np.hypot(1, shear), rel=1e-5
+    )
+
+
 def test_later_boundaries_win_and_unnamed_ones_are_closed():
     entries = [{"on": ["xmin", "xmax"], "pressure": 3}, {"on": "xmax", "outflow": 2}]
     outflow = solve_cells(meshed((4, 4), boundary=entries)).boundary_outflow

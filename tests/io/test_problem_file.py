@@ -73,6 +73,14 @@ def outflow(source, *overrides):
             f"domain={{polygon={SQUARE}, holes=[[[2,2],[3,2],[3,3]]]}}",
             "domain.polygon: .* holes must lie inside",
         ),
+        (
+            f"domain={{polygon={SQUARE}, holes=[[[1e-8,1e-8],[1e-7,1e-8],[1e-8,1e-7]]]}}",
+            "domain.holes.0: is under",
+        ),
+        (
+            f"domain={{polygon={SQUARE}, holes=[[[0.1,1e-9],[0.5,1e-9],[0.5,2e-9]]]}}",
+            "domain.holes.0: is thinner",
+        ),
         ("domain={mesh='none.msh'}", "none.msh: cannot be read"),
         ("domain={grid='.'}", ".: cannot be read: it is a folder"),
         ('domain={grid="a\\u0000"}', ".*null character"),

@@ -19,6 +19,7 @@ from permea.problem.problem import Problem
 
 _DEFAULT_CELLS = {2: (256, 256), 3: (64, 64, 64)}
 _CELLS_ACROSS_SMALL_CIRCLE = 6
+_SMALL_HOLE = 1 / 32  # of the domain's extent
 
 
 def default_cells(problem: Problem) -> tuple[int, ...]:
@@ -38,7 +39,7 @@ def fitted_grid(problem: Problem, cells: tuple[int, ...]) -> tuple[Problem, Grid
             )
     spacing = np.ptp(domain.bounds, axis=1) / cells
     axes = [
-        _ticks(*domain.bounds[axis], count, _required_lines(problem, axis, spacing[axis]))
+        _through(_graded(domain, axis, count), _required_lines(problem, axis, spacing[axis]))
         for axis, count in enumerate(cells)
     ]
     shape = tuple(len(ticks) - 1 for ticks in axes)
@@ -87,14 +88,34 @@ def _required_lines(problem: Problem, axis: int, spacing: float) -> np.ndarray:
     return np.concatenate([*lines, jumps(problem, axis)])
 
 
-def _ticks(low: float, high: float, count: int, required: np.ndarray) -> np.ndarray:
-    """Even steps, in which each required line takes the place of the nearest."""
+def _graded(domain: Box | Polygon, axis: int, count: int) -> np.ndarray:
+    """Even steps, and up to as many again towards small holes, where the pressure is logarithmic."""
+    low, high = domain.bounds[axis]
+    even, usual = np.linspace(low, high, count + 1), _SMALL_HOLE * (high - low)
+    holes = domain.holes if isinstance(domain, Polygon) else ()
+    small = [(ring[:, axis].mean(), size) for ring in holes if (size := np.ptp(ring, axis=0).max()) < usual]
+    if not small:
+        return even
+    centres, sizes = np.transpose(small)
+    reach = np.geomspace(sizes / 2, usual / 2, 60)
+    places = np.union1d(even, (centres + np.concatenate([-reach, reach])).clip(low, high))
+    middles, widths = (places[1:] + places[:-1]) / 2, np.full(len(places) - 1, usual)
+    for centre, size in small:
+        widths = np.minimum(widths, np.maximum(size, 2 * abs(middles - centre)))
+    shares = np.diff(places) / (high - low)
+    added = shares * (usual / widths - 1)
+    steps = np.append(0, np.cumsum(shares + added / max(added.sum(), 1))) * count
+    return np.interp(np.linspace(0, steps[-1], round(steps[-1]) + 1), steps, places)
+
+
+def _through(ticks: np.ndarray, required: np.ndarray) -> np.ndarray:
+    """Each required line takes the place of the nearest tick."""
+    low, high = ticks[[0, -1]]
     margin = ROUND_OFF * (high - low)
     required = np.sort(required[(required > low + margin) & (required < high - margin)])
     required = required[np.diff(required, prepend=-np.inf) > margin]
-    nearest = np.rint((required - low) / (high - low) * count).astype(int)
-    even = np.delete(np.linspace(low, high, count + 1), nearest[(nearest > 0) & (nearest < count)])
-    return np.union1d(even, required)
+    nearest = np.rint(np.interp(required, ticks, np.arange(len(ticks)))).astype(int)
+    return np.union1d(np.delete(ticks, nearest[(nearest > 0) & (nearest < len(ticks) - 1)]), required)
 
 
 def _straightened(shape: Shape, spacing: np.ndarray) -> Box | Polygon:

@@ -21,6 +21,7 @@ ADDED_TABLES = ("nonlinear", "tracer")  # io/flow_tables.py reads these
 _FARTHEST = 1e30  # coordinate
 # A region's size over the domain's. Outside these, the tolerance of one shape swallows the other.
 _SMALLEST, _LARGEST = 1e-8, 1e4
+_SMALLEST_HOLE = 1e-6
 _Name = Annotated[str, Entry(coerce_numbers_to_str=True)]  # a mesh's groups may go by their numbers
 
 
@@ -235,6 +236,17 @@ def _domain(table: _DomainTable, folder: Path) -> Domain:
 def _measurable(domain: Box | Polygon, key: str) -> Box | Polygon:
     if (np.ptp(domain.bounds, axis=1) < _SMALLEST * abs(domain.bounds).max(axis=1) + 1 / _FARTHEST).any():
         raise InputError(f"{key}: is too small to compute on; move the origin to it, or change the units")
+    extent = np.ptp(domain.bounds, axis=1).max()
+    for i, ring in enumerate(domain.holes if isinstance(domain, Polygon) else ()):
+        size = np.ptp(ring, axis=0).max()
+        if size < _SMALLEST_HOLE * extent:
+            raise InputError(
+                f"domain.holes.{i}: is under {_SMALLEST_HOLE:g} of the domain's size; use a [[well]]"
+            )
+        if Polygon(ring).outline.area < _SMALLEST * extent * size:
+            raise InputError(
+                f"domain.holes.{i}: is thinner than {_SMALLEST:g} of the domain's size; widen it"
+            )
     return domain
 
 
