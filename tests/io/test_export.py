@@ -240,7 +240,8 @@ def test_other_laws_are_tables(tmp_path):
     assert (saturation[0], saturation[-1]) == (0, 1)
     assert np.interp(S, saturation, values) == pytest.approx(LET_VALUES, abs=1e-4)
     pressures = table(tmp_path, card(text, "SATURATION_FUNCTION LOOKUP_TABLE"), "Pa")
-    assert np.interp(S, *pressures) == pytest.approx(4e4 * np.exp(-3 * SCALED) * (S < 1), abs=4)
+    tail = np.minimum((1 - S) / 0.15, 1)
+    assert np.interp(S, *pressures) == pytest.approx(4e4 * np.exp(-3 * SCALED) * tail, abs=4)
     assert f"SKIP\n{(tmp_path / 'fit_krw_liq.dat').read_text()}NOSKIP" in exported("pflotran", LET)
 
 
@@ -268,7 +269,7 @@ def test_retention_is_in_pascals_and_saturation(tmp_path):
     )
     assert relative == pytest.approx(scaled**3.8 * (1 - np.sqrt(1 - scaled**2)) ** 2, rel=0.01)
     pressure = np.interp(0.25 + 0.75 * scaled, *table(tmp_path, card(text, r"\w+ LOOKUP_TABLE"), "Pa"))
-    assert pressure == pytest.approx(1e5 * np.sqrt(scaled**-2 - 1), rel=0.01)
+    assert pressure == pytest.approx(1e5 * np.sqrt(scaled**-2 - 1), rel=1e-3)
 
 
 @pytest.mark.parametrize("parameters", [{"theta_r": 0.1}, {}])

@@ -39,19 +39,23 @@ def curves(request: Request, laws: Mapping[str, FittedLaw], notes: list[str]) ->
             "conductivity: a law of suction needs a retention curve; name it with --set retention=NAME"
         )
     if "pc" in laws:
-        table = saturation_rows([laws["pc"]], saturation_range(laws["pc"])[0], 1.0)
-        table[1] = monotone(table[1], laws["pc"].closure.name, rising=False) * pascals_per_unit(
-            request, laws["pc"]
-        )
-        if table[1, -1] > 0:  # PFLOTRAN misreads a pressure below the last row's
-            notes.append(f"Capillary pressure steps from {table[1, -1]:.4g} Pa to 0 at full saturation.")
-            table = np.insert(table, -1, [1 - STEP / 2, table[1, -1]], axis=1)
-            table[1, -1] = 0
-        cards["pc"] = _pressure_table(laws["pc"], table)
+        cards["pc"] = _capillary_pressure(request, laws["pc"], notes)
     for role in ("wetting", "nonwetting"):
         if role in laws:
             cards[role] = _permeability(laws[role], is_gas=role == "nonwetting")
     return cards
+
+
+def _capillary_pressure(request: Request, law: FittedLaw, notes: list[str]) -> Card:
+    """Richards mode inverts the table and misreads a pressure below the last row's, so it ends at zero."""
+    saturation, values = saturation_rows([law], *saturation_range(law))
+    pressure = monotone(values, law.closure.name, rising=False) * pascals_per_unit(request, law)
+    if pressure[-1] > 0:
+        saturation[-1] = min(saturation[-1], 1 - STEP / 2)
+        notes.append(f"Capillary pressure falls from its last {pressure[-1]:.4g} Pa to 0 at full saturation.")
+    if saturation[-1] < 1:
+        saturation, pressure = np.append(saturation, 1), np.append(pressure, min(pressure[-1], 0))
+    return _pressure_table(law, np.array([saturation, pressure]))
 
 
 @np.errstate(all="ignore")
@@ -123,7 +127,7 @@ def _soil(
         def columns(x: np.ndarray) -> np.ndarray:
             return np.array([retention(-x) / full, scale * (column(-x) if column else -x)])
 
-        return _distinct_saturations(rows(columns, -suctions, relative=True))
+        return _distinct_saturations(rows(columns, -suctions, relative=1e-2 if column else 1e-3))
 
     native = _native_retention(retention, driest, pascals)
     cards = {"pc": native.card if native else _pressure_table(retention, table(None, pascals))}

@@ -14,11 +14,11 @@ _MAX_ROWS = 2000
 
 
 def rows(
-    columns: Callable[[np.ndarray], np.ndarray], knots: np.ndarray, relative: bool = False
+    columns: Callable[[np.ndarray], np.ndarray], knots: np.ndarray, relative: float | None = None
 ) -> np.ndarray:
     """(column, row) at `knots` and between them, until the others are nearly linear in the first column.
 
-    With `relative`, small values are resolved too: to 1%, down to 1e-12 of the largest.
+    With `relative`, small values are resolved too: to that share, down to 1e-12 of the largest.
     """
     while True:
         table = columns(knots)
@@ -28,7 +28,7 @@ def rows(
             exact = columns(knots[:-1] + share * np.diff(knots))
             error = np.abs([np.interp(exact[0], table[0], column) for column in table[1:]] - exact[1:])
             allowed = (
-                np.minimum(TOLERANCE * size, 0.01 * abs(exact[1:]) + 1e-12 * size)
+                np.minimum(TOLERANCE * size, relative * abs(exact[1:]) + 1e-12 * size)
                 if relative
                 else TOLERANCE * size
             )
