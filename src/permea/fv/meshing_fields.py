@@ -94,7 +94,7 @@ def _integrate(
         sums += sum_by(patches.owners[~split], found[~split], count)
         if not split.any():
             return first, sums, exhausted
-        patches = patches.take(split)
+        patches = patches.take(np.flatnonzero(split))
         patches = patches.halved(_axes_to_cut(field, patches))
         found, left = _sample_in_batches(field, patches, level), left - len(patches)
 

@@ -51,7 +51,7 @@ class Patches:
         fans = rings.take(large)
         hubs = (np.add.reduceat(nodes[fans.values], fans.offsets[:-1]) / fans.lengths[:, None])[fans.rows]
         blades = np.stack([nodes[fans.values], nodes[fans.successors], hubs, hubs])
-        corners = np.concatenate([nodes[rings.values[places]], blades], axis=1)
+        corners = np.concatenate([nodes.take(rings.values[places], axis=0), blades], axis=1)
         return cls._whole(corners, np.concatenate([small, large[fans.rows]]))
 
     @classmethod
@@ -66,7 +66,8 @@ class Patches:
         return self.halvings.shape[1]
 
     def take(self, which: np.ndarray) -> Self:
-        return type(self)(self.corners[:, which], self.owners[which], self.halvings[which])
+        # Indexing would interleave the corners in memory, which slows every reduction over them.
+        return type(self)(self.corners.take(which, 1), self.owners[which], self.halvings.take(which, 0))
 
     def ends(self, axis: int) -> np.ndarray:
         """The corners at the start and at the end of an axis: (2, corners, patches, dimension)."""
