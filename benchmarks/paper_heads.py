@@ -1,6 +1,7 @@
-"""Why a positive last layer trains badly: the same heads with their floor at the solution's, and below it.
+"""Why a positive last layer trains badly: each head as published, with a lower floor, and with firmer walls.
 
-A smaller copy of the paper's first case (a source twice as wide, a 3x20 network) keeps a run to seconds.
+The problem is the paper's first, with a source twice as wide. A 2x12 network and Levenberg-Marquardt reach
+the paper's accuracy in seconds.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from permea.fv.solve import solve_cells
 from permea.io.documents import read_document
 from permea.io.problem_file import read_problem
 from permea.pinn.network import Network
-from permea.pinn.recipes.presets import IDENTITY, LBFGS, RELU, SOFTPLUS, SQUARE, Adam, Recipe
+from permea.pinn.recipes.presets import IDENTITY, RELU, SOFTPLUS, SQUARE, Adam, LevenbergMarquardt, Recipe
 from permea.pinn.recipes.training import train
 
 PROBLEM = read_problem(
@@ -26,19 +27,37 @@ PROBLEM = read_problem(
         }
     )
 )
-RECIPE = Recipe(hidden=(20,) * 3, interior_points=1440, boundary_points=240, stages=(Adam(3000, 3e-3), LBFGS(1500, 30)))
-POSITIVE = {"ReLU": RELU, "softplus": SOFTPLUS, "square": SQUARE}
-HEADS = {"identity": IDENTITY, **POSITIVE}
-HEADS |= {f"{name}, floor at -3": f"{head.replace('u', '(u + 3)' if name != 'square' else '(u + 3^0.5)')} - 3" for name, head in POSITIVE.items()}
-CELLS = mesh_problem(PROBLEM, (256,))
+PLAIN = Recipe(
+    hidden=(12, 12),
+    interior_points=1200,
+    boundary_points=200,
+    stages=(Adam(500, 1e-2), LevenbergMarquardt(200)),
+)
+HEADS = {"identity": IDENTITY, "ReLU": RELU, "softplus": SOFTPLUS, "square": SQUARE}
+LOWERED = {
+    "ReLU": "max(u, -3)",
+    "softplus": f"{SOFTPLUS.replace('u', '(u + 3)')} - 3",
+    "square": "(u + 3^0.5)^2 - 3",
+}
+RECIPES = {
+    **{name: replace(PLAIN, head=head) for name, head in HEADS.items()},
+    **{f"{name}, floor at -3": replace(PLAIN, head=head) for name, head in LOWERED.items()},
+    **{
+        f"{name}, wall weight 100": replace(PLAIN, head=head, boundary_weight=100)
+        for name, head in HEADS.items()
+    },
+}
+CELLS = mesh_problem(PROBLEM, (192,))
 
 
 def measure(network: Network, truth: np.ndarray) -> list[float]:
-    """The error; what is left of it once the wall pressure's effect is taken away; that pressure; the outflow."""
+    """The error; the same less the wall pressure's effect; that pressure; the outflow."""
     grid, walls = CELLS.grid, CELLS.grid.boundary_faces
     on_walls = np.zeros(grid.face_count)
     on_walls[walls] = network.pressure(grid.face_centres[walls])
-    from_walls = solve_cells(replace(CELLS, sources=0 * CELLS.sources, face_values=on_walls, pressure_range=None), "tpfa")
+    from_walls = solve_cells(
+        replace(CELLS, sources=0 * CELLS.sources, face_values=on_walls, pressure_range=None), "tpfa"
+    )
     error = network.pressure(grid.cell_centres) - truth
     sizes = np.linalg.norm([error, error - from_walls.pressure], axis=1) / np.linalg.norm(truth)
     return [*sizes, abs(on_walls).max(), 100 * outflow(network) / CELLS.sources.sum()]
@@ -59,11 +78,13 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="the median of three seeds")
     seeds = range(3 if parser.parse_args().full else 1)
     truth = solve_cells(CELLS, "tpfa").pressure
-    print("| head | final loss | relative L2 | less the walls' effect | largest wall pressure | outflow / source |")
+    print("| head | final loss | relative L2 | less the walls' effect | wall pressure | outflow / source |")
     print("|---" * 6 + "|")
-    for name, head in HEADS.items():
-        runs = [train(PROBLEM, replace(RECIPE, head=head), seed=seed) for seed in seeds]
-        loss, error, rest, wall, flow = np.median([[run.history[-1], *measure(run.network, truth)] for run in runs], axis=0)
+    for name, recipe in RECIPES.items():
+        runs = [train(PROBLEM, recipe, seed=seed) for seed in seeds]
+        loss, error, rest, wall, flow = np.median(
+            [[run.history[-1], *measure(run.network, truth)] for run in runs], axis=0
+        )
         print(f"| {name} | {loss:.1e} | {error:.1e} | {rest:.1e} | {wall:.2g} | {flow:.0f}% |", flush=True)
 
 
