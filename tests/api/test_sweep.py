@@ -267,14 +267,14 @@ def test_each_data_file_is_fitted(ran, tmp_path):
         line.to_csv(tmp_path / f"{number}.csv", index=False)
     permea.sweep(LINE, files=str(tmp_path / "*.csv"), out=tmp_path / "out")
     result, slopes = permea.load(tmp_path / "out"), [line.s @ line.f / (line.s @ line.s) for line in lines]
-    np.testing.assert_allclose(result.table["closures.f.parameters.a"], slopes, rtol=5e-3)
+    np.testing.assert_allclose(result.table["closures.f.line.a"], slopes, rtol=5e-3)
     curve = result.curves["f"]
     np.testing.assert_allclose(curve["mean"], np.mean(slopes) * curve.index, rtol=5e-3)
 
 
 def test_the_bootstrap_finds_the_standard_error_of_least_squares(ran):
     line = noisy_line(2)
-    slopes = permea.sweep({**LINE, "data": {"file": line}}, bootstrap=24).table["closures.f.parameters.a"]
+    slopes = permea.sweep({**LINE, "data": {"file": line}}, bootstrap=24).table["closures.f.line.a"]
     assert slopes.std() == pytest.approx(0.02 / np.sqrt(line.s @ line.s), rel=0.4)
 
 

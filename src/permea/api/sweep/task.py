@@ -18,7 +18,6 @@ OK, NOT_CONVERGED, BAD_INPUT, FAILED = "ok", "not converged", "bad input", "fail
 PRESSURE = "pressure"
 
 _SOLVE_KEYS = ("method", "min", "max", "error_estimate", "mass_imbalance", "boundary_outflow")
-_LAW_KEYS = ("family", "parameters", "formula")
 _LEAST_RUNS = 10  # with fewer, a bootstrap draws points and not whole runs
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker may have many threads, and z3 is not thread-safe
 
@@ -95,6 +94,7 @@ def _compute(job: Job, document: Document, member: Member) -> Any:
 
 def _of_solve(solution: Any, points: np.ndarray | None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     findings = {key: solution.summary.get(key) for key in _SOLVE_KEYS}
+    findings["notes"] = " ".join(solution.notes) or None
     return findings, {PRESSURE: solution.pressure_at(points)}
 
 
@@ -103,7 +103,8 @@ def _of_fit(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     findings["constants"] = {
         name: {"value": entry["value"], "std": entry["std"]} for name, entry in fit.constants.items()
     }
-    findings["closures"] = {name: {key: law[key] for key in _LAW_KEYS} for name, law in fit.closures.items()}
+    findings["closures"] = {name: _of_law(law) for name, law in fit.closures.items()}
+    findings["notes"] = " ".join(fit.warnings) or None
     curves = {
         f"{name} of {law.closure.arguments[0]}": np.array(
             [law.table[law.closure.arguments[0]], law.table["value"]]
@@ -112,6 +113,13 @@ def _of_fit(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if len(law.closure.arguments) == 1
     }
     return findings, curves
+
+
+def _of_law(law: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters are comparable only within a family, and those of searched expressions not at all."""
+    family = law["family"]
+    parameters = {} if family == "expression" else {family: law["parameters"]}
+    return {**parameters, "family": family, "formula": law["formula"]}
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,8 @@
 """Where members run. Both ways yield each member's key and outcome exactly once, as they finish."""
 
+import os
+import threading
+import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack
@@ -12,7 +15,6 @@ from permea.errors import InputError
 Outcomes = Generator[tuple[str, Outcome], None, None]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_IDLE_SECONDS = 10  # after which a process ends itself, as it must if the sweep was killed
 _DIED = "the process that ran it died each time; it may need more memory"
 
 
@@ -24,7 +26,9 @@ def on_processes(job: Job, members: Mapping[str, Member], workers: int | None) -
     running: dict[Future[Outcome], tuple[str, Any]] = {}
 
     def start(pool: Any = None) -> None:
-        pool = pool or loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD)
+        pool = pool or loky.ProcessPoolExecutor(
+            1, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD
+        )
         key = waiting.pop()
         running[pool.submit(run_member, job, members[key])] = key, pool
 
@@ -48,6 +52,17 @@ def on_processes(job: Job, members: Mapping[str, Member], workers: int | None) -
     finally:
         for _, pool in running.values():
             pool.shutdown(kill_workers=True)
+
+
+def _end_with(parent: int) -> None:
+    """A worker must not outlive a sweep that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def on_cluster(job: Job, members: Mapping[str, Member], scheduler: Any) -> Outcomes:

@@ -35,7 +35,7 @@ class Check:
 
         referee = Referee(family.member(values), tolerance / 2, deadline)
         referee.sharpen(floor)
-        error = max(referee.distance_to(pressure), referee.bracket.gap, referee.doubt)
+        error = max(referee.distance_to(pressure), referee.own_error)
         if error > floor:
             error = referee.error_of(pressure)
         mesh, element = referee.bracket.sampled.mesh, referee.bracket.sampled.element

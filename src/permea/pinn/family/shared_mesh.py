@@ -29,7 +29,7 @@ class SharedMesh(Referee):
         before = self.bracket.sampled.mesh
         self.problem = self.family.member(values)
         self.scouts = list(scouts_of(self.problem))
-        self.history = []
+        self.history, self._gaps = [], {}
         self.bracket = self._solved(self._following_data(before)[0])
         self.full = not self.sharpen(gap)
         return len(self.bracket.sampled.mesh) > 1.02 * len(before)
