@@ -21,12 +21,14 @@ def write(
 ) -> None:
     """`noise` holds each column's header and standard deviation."""
     frame = pd.DataFrame({"time [h]": hours.round(3)} | dict.fromkeys(noise, 0.0))
-    model, _ = read_study(EXAMPLES / f"{name}.toml", frame)
-    tables = {key: law(*model.knots[key]) for key, law in laws.items()}
-    exact = model.refine(tables, constants, laws).predict(tables, constants)
+    for _ in range(2):  # the grid is chosen to suit the data, so the second pass is the accurate one
+        model, _ = read_study(EXAMPLES / f"{name}.toml", frame)
+        tables = {key: law(*model.knots[key]) for key, law in laws.items()}
+        exact = model.refine(tables, constants, laws).predict(tables, constants)
+        frame[list(noise)] = exact.reshape(len(noise), -1).T
     random = np.random.default_rng(0)
-    for (header, deviation), values in zip(noise.items(), exact.reshape(len(noise), -1), strict=True):
-        frame[header] = random.normal(values, deviation).round(1 - int(np.floor(np.log10(deviation))))
+    for header, deviation in noise.items():
+        frame[header] = random.normal(frame[header], deviation).round(1 - int(np.floor(np.log10(deviation))))
     frame.to_csv(EXAMPLES / f"{name}.csv", index=False)
 
 
