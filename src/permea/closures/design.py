@@ -33,13 +33,13 @@ def suggest(
         model = model.subset(np.arange(_SAMPLED_RUNS)) or model
     doubt = np.linalg.qr(np.vstack([_doubt(posterior, law) for law in laws.values()]), mode="r")
     numbers = {name: x for name, x in network.hypothesis.numbers.items() if name != STARTS}
-    hypothesis, best = replace(network.hypothesis, numbers=numbers, noisy_starts=False), None
+    hypothesis, best = replace(network.hypothesis, numbers=numbers, noisy_starts=False, empty=()), None
     for proposal, settings in model.proposals(random):
         noise: Noise = replace(network.noise, model=proposal, predicted=proposal.observations.value)
         objective = Objective(hypothesis, noise)
         objective.free_starts = None  # the experimenter sets them
         point = objective.linearise(objective.start)
-        if point is None:
+        if point is None or point.rows is None:
             continue
         information = point.rows[:, :-1] @ posterior.root / np.sqrt(posterior.variance)
         for run in range(len(proposal.observations.run_names)):

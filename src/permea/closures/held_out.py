@@ -17,11 +17,11 @@ class HeldOut(NamedTuple):
 
 
 def cross_validate(trial: Trial) -> HeldOut | None:
-    """How each run is predicted by the fit to the others; None if there are too few runs."""
+    """How each run is predicted by the fit to the others; None with too few runs, or too many rows."""
     noise, seen = trial.noise, trial.noise.model.observations
-    if len(seen.run_names) < _LEAST_RUNS:
+    if len(seen.run_names) < _LEAST_RUNS or trial.point.rows is None:
         return None
-    rows, folds, errors = trial.point.rows[: len(seen.run)], seen.run % _FOLDS, np.zeros(len(seen.run))
+    rows, folds, errors = trial.point.rows, seen.run % _FOLDS, np.zeros(len(seen.run))
     for fold in np.unique(folds):
         own = rows[folds == fold]
         whitened = own[:, :-1] @ trial.root

@@ -13,7 +13,7 @@ from permea.closures.first_guess import first_fit, visited_by
 from permea.closures.fitted import FittedLaw
 from permea.closures.formula_law import FormulaLaw
 from permea.closures.free_form import fit_free_form
-from permea.closures.objective import Hypothesis
+from permea.closures.objective import Hypothesis, Objective
 from permea.closures.selection import Ranking, Selection
 from permea.closures.settling import settled
 from permea.closures.spline import Points, Spline
@@ -79,7 +79,9 @@ def train_free_form(
 def _on_all_runs(trial: Trial, model: Model) -> Trial | None:
     numbers = {name: x for name, x in trial.hypothesis.numbers.items() if name != STARTS}
     noise = replace(trial.noise, model=model, predicted=model.observations.value)
-    whole = train(replace(trial.hypothesis, numbers=numbers), noise)
+    if model.starts and trial.hypothesis.noisy_starts:
+        numbers[STARTS] = np.clip(model.starts.value, model.starts.lower, model.starts.upper)
+    whole = train(Objective(replace(trial.hypothesis, numbers=numbers), noise).with_best_starts(), noise)
     return whole and replace(whole, history=trial.history + whole.history)
 
 

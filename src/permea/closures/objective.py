@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from permea.closures.starting_states import Elimination, FreeStarts
 from permea.kernels.model import STARTS, Model
 
 Law = FormulaLaw | Spline
-_CHUNK = 20_000  # rows that are factorised at a time
+_CHUNK = 4096  # rows that are factorised at a time
+_KEPT = 20_000_000  # entries of the largest Jacobian that is kept
+_START_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class Hypothesis:
     laws: Mapping[str, Law]
     numbers: Mapping[str, Any]
     noisy_starts: bool = False
+    empty: tuple[int, ...] = ()  # states whose noisy starts are all at their lower limit
     roughness: Mapping[str, float] = field(default_factory=dict)  # the factor on each prior's width
 
     def with_laws(self, laws: Mapping[str, Law], numbers: Mapping[str, Any]) -> Hypothesis:
@@ -45,7 +48,13 @@ class Hypothesis:
 
     def constants(self, model: Model) -> dict[str, Any]:
         values = {x.name: self.numbers.get(x.name, x.guess) for x in model.constants}
-        return values | ({STARTS: self.numbers.get(STARTS, model.starts.value)} if model.starts else {})
+        if starts := model.starts:
+            values[STARTS] = np.where(
+                starts.doubtful & np.isin(range(len(starts.names)), self.empty),
+                starts.lower,
+                self.numbers.get(STARTS, starts.value),
+            )
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +63,9 @@ class Linearisation:
 
     vector: np.ndarray
     predicted: np.ndarray
-    rows: np.ndarray  # the weighted Jacobian and then residual, for the observations and measured starts
+    factor: np.ndarray
+    rows: np.ndarray | None  # the weighted Jacobian and then residual, by observation; None if too large
     starts: Elimination | None
-
-    @cached_property
-    def factor(self) -> np.ndarray:
-        return triangular(self.rows)
 
     @property
     def cost(self) -> float:
@@ -68,8 +74,6 @@ class Linearisation:
 
 def triangular(rows: np.ndarray) -> np.ndarray:
     """An upper triangular matrix with the same products of columns."""
-    if len(rows) > max(_CHUNK, 4 * rows.shape[1]):
-        rows = np.vstack([np.linalg.qr(rows[i : i + _CHUNK], mode="r") for i in range(0, len(rows), _CHUNK)])
     return np.linalg.qr(rows, mode="r")
 
 
@@ -87,7 +91,9 @@ class Objective:
         weights = [hypothesis.numbers[name] for name in self.splines]
         self.start = np.concatenate([self.scalars.vector(hypothesis.numbers), *weights])
         self._designs = {name: spline.design(self.model.knots[name]) for name, spline in self.splines.items()}
-        starts = self.model.starts and FreeStarts(self.model.starts, noise, hypothesis.noisy_starts)
+        starts = self.model.starts and FreeStarts(
+            self.model.starts, noise, hypothesis.noisy_starts, hypothesis.empty
+        )
         self.free_starts = starts if starts and starts.free.any() else None
         # The starts at a vector, and how they follow it from there.
         self._anchor = (
@@ -132,25 +138,45 @@ class Objective:
             )
         if not (np.isfinite(predicted).all() and np.isfinite(jacobian).all()):
             return None
-        measured = free.weights[:, free.states] > 0 if free else np.zeros(0, dtype=bool)
-        rows = np.empty((len(predicted) + measured.sum(), count + 1))
-        observed, weights = rows[: len(predicted)], self.noise.weights[:, None]
-        np.multiply(jacobian[:, :count], weights, out=observed[:, :-1])
-        observed[:, -1], starts = self._residual(predicted), None
+        starts, of_starts = None, np.empty((0, count + 1))
         if free:
-            sensitivity = jacobian[:, count:] * weights
-            del jacobian
-            starts = free.eliminate(constants[STARTS], observed[:, -1], sensitivity, observed)
-            follow, run = starts.follow, self.model.observations.run
-            for first in range(0, len(run), _CHUNK):
-                part = slice(first, first + _CHUNK)
-                observed[part] += np.einsum("is,isp->ip", starts.sensitivity[part], follow[run[part]])
+            starts = free.eliminate(constants[STARTS], self._residual(predicted), jacobian)
             values, predicted = self._better_starts(tables, constants, starts.step, predicted)
-            observed[:, -1] = self._residual(predicted)
-            rows[len(predicted) :] = (free.weights[:, free.states, None] * follow)[measured]
-            rows[len(predicted) :, -1] = free.misfit(values)[:, free.states][measured]
-            self._anchor = vector, values, follow[..., :-1]
-        return Linearisation(vector, predicted, rows, starts) if np.abs(rows).max() < 1e140 else None
+            self._anchor, of_starts = (vector, values, starts.follow), free.rows(values, starts.follow)
+        residual, run, weights = self._residual(predicted), self.model.observations.run, self.noise.weights
+        kept, factors = [], [of_starts]
+        for part in (slice(first, first + _CHUNK) for first in range(0, len(run), _CHUNK)):
+            rows = np.column_stack([jacobian[part, :count] * weights[part, None], residual[part]])
+            if starts:
+                rows[:, :-1] += (starts.sensitivity[part, None] @ starts.follow[run[part]])[:, 0]
+            factors.append(triangular(rows))
+            kept += [rows] * (len(run) * count <= _KEPT)
+        factor = triangular(np.vstack(factors))
+        if not np.abs(factor).max() < 1e140:
+            return None
+        return Linearisation(vector, predicted, factor, np.vstack(kept) if kept else None, starts)
+
+    @np.errstate(all="ignore")
+    def with_best_starts(self) -> Hypothesis:
+        """The first hypothesis with only its starts fitted, which takes far fewer derivatives."""
+        hypothesis, free = self._first, self.free_starts
+        if not free:
+            return hypothesis
+        tables, constants = self._tables(hypothesis), hypothesis.constants(self.model)
+        directions = [
+            {name: x[..., len(self.start) :] for name, x in each.items()}
+            for each in self._directions(self.start, hypothesis)
+        ]
+        for _ in range(_START_STEPS):
+            predicted, jacobian = self.model.linearise(tables, constants, *directions)
+            if not np.isfinite(jacobian).all():
+                break
+            residual = self._residual(predicted)
+            starts = free.eliminate(constants[STARTS], residual, jacobian)
+            constants[STARTS] = self._better_starts(tables, constants, starts.step, predicted)[0]
+            if starts.gain < 0.1 * len(starts.step) * np.mean(residual**2):
+                break
+        return hypothesis.with_laws({}, {STARTS: constants[STARTS]})
 
     def inequalities(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A step is admissible, and not absurdly long, if the first times it is at least the second."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from permea.closures.objective import Objective, triangular
 from permea.closures.training import Trial, train
+from permea.kernels.model import STARTS
 
 _ROUNDS = 5
 _SUNK = 4.0  # how far a logarithm has fallen below its guess
@@ -19,7 +20,7 @@ def settled(trial: Trial) -> Trial:
     trial = reweighted(revived(trial))
     if _starts_look_noisy(trial):
         trial = reweighted(_again(trial, train(replace(trial.hypothesis, noisy_starts=True), trial.noise)))
-    return refined(trial)
+    return refined(_emptied(trial))
 
 
 def revived(trial: Trial) -> Trial:
@@ -62,6 +63,23 @@ def refined(trial: Trial) -> Trial:
 
 def _again(trial: Trial, refit: Trial | None) -> Trial:
     return trial if refit is None else replace(refit, history=trial.history + refit.history[1:])
+
+
+def _emptied(trial: Trial) -> Trial:
+    """Noisy starts of a stock that is really empty can be fitted only too high, which biases all the rest."""
+    starts = trial.noise.model.starts
+    for state in range(len(starts.names)) if starts else ():
+        free, hypothesis = trial.objective.free_starts, trial.hypothesis
+        if not free or not (measured := free.weights[:, state] > 0).any():
+            continue
+        lower = free.starts.lower[:, state]
+        if np.mean((hypothesis.numbers[STARTS][:, state] <= lower)[measured]) < 0.2:
+            continue
+        refit = train(replace(hypothesis, empty=(*hypothesis.empty, state)), trial.noise)
+        left_out = np.sum((((free.starts.value[:, state] - lower) * free.weights[:, state]) ** 2)[measured])
+        if refit and refit.point.cost + left_out - trial.point.cost < (measured.sum() + 3) * trial.variance:
+            trial = _again(trial, refit)
+    return trial
 
 
 def _starts_look_noisy(trial: Trial) -> bool:

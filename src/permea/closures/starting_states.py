@@ -19,6 +19,7 @@ class FreeStarts:
     starts: Starts
     noise: Noise
     noisy: bool
+    empty: tuple[int, ...]  # states whose starts are known, however they were measured
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -34,7 +35,7 @@ class FreeStarts:
         """By run and state, one over the noise of a measured start; 0 for the others."""
         names, weights = self.noise.model.observations.series_names, np.zeros(self.starts.value.shape)
         for state, name in enumerate(self.starts.names):
-            if self.noisy and name in names:
+            if self.noisy and name in names and state not in self.empty:
                 deviation = self.noise.deviation(np.array(names.index(name)), self.starts.value[:, state])
                 weights[:, state] = self.starts.doubtful[:, state] / deviation
         return weights
@@ -49,11 +50,16 @@ class FreeStarts:
         """The sum of squares of each run."""
         return self._by_run @ residual**2 + (self.misfit(values) ** 2).sum(axis=1)
 
-    def eliminate(
-        self, values: np.ndarray, residual: np.ndarray, sensitivity: np.ndarray, jacobian: np.ndarray
-    ) -> Elimination:
-        """`sensitivity` and `jacobian` hold the residuals' derivatives by `states` and by all else."""
+    def rows(self, values: np.ndarray, follow: np.ndarray) -> np.ndarray:
+        """The measured starts as rows of a linearisation."""
+        weights = self.weights[:, self.states]
+        rows = np.dstack([weights[..., None] * follow, self.misfit(values)[:, self.states]])
+        return rows[weights > 0]
+
+    def eliminate(self, values: np.ndarray, residual: np.ndarray, jacobian: np.ndarray) -> Elimination:
+        """`jacobian` holds the predictions' derivatives by all else, and then by `states`."""
         states, run = self.states, self.noise.model.observations.run
+        sensitivity = jacobian[:, -len(states) :] * self.noise.weights[:, None]
         weights, here = self.weights[:, states], values[:, states]
         gradient = self._by_run @ (sensitivity * residual[:, None]) + weights * self.misfit(values)[:, states]
         pressed = np.where(
@@ -61,15 +67,18 @@ class FreeStarts:
         )
         moving = self.free[:, states] & ~pressed
         sensitivity = sensitivity * moving[run]
-        gathers = [
-            csr_array((x, (run, np.arange(len(run)))), shape=self._by_run.shape) for x in sensitivity.T
-        ]
-        normal = np.stack([gather @ sensitivity for gather in gathers], axis=1)
+        by_run = self._by_run
+        gathers = (
+            csr_array(((x * self.noise.weights)[by_run.indices], by_run.indices, by_run.indptr), by_run.shape)
+            for x in sensitivity.T
+        )
+        products = np.stack([gather @ jacobian for gather in gathers], axis=1)
+        normal = products[..., -len(states) :] * moving[:, None]
         diagonal = np.einsum("rii->ri", normal)
         diagonal += weights**2 + 1e-10 * diagonal
         diagonal += diagonal == 0
         inverse = np.linalg.inv(normal)
-        follow = -inverse @ np.stack([gather @ jacobian for gather in gathers], axis=1)
+        follow = -inverse @ products[..., : -len(states)]
         leverage = np.zeros(len(run))
         for column, x in enumerate(sensitivity.T):
             leverage += x * (inverse[run, column] * sensitivity).sum(axis=1)

@@ -53,9 +53,9 @@ class Trial:
 
     def leverage(self) -> np.ndarray:
         """How much of each observation's error the fit absorbs."""
-        rows, starts = self.point.rows[: len(self.point.predicted), :-1], self.point.starts
-        own = self.freedom / len(rows) if len(rows) > 100_000 else ((rows @ self.root) ** 2).sum(axis=1)
-        return own + (starts.leverage if starts else np.zeros(len(rows)))
+        rows, starts, count = self.point.rows, self.point.starts, len(self.point.predicted)
+        own = self.freedom / count if rows is None else ((rows[:, :-1] @ self.root) ** 2).sum(axis=1)
+        return own + (starts.leverage if starts else np.zeros(count))
 
     @property
     def _start_freedom(self) -> int:
@@ -84,7 +84,7 @@ def train(
         roughness = priors.likeliest(point.factor / np.sqrt(variance), roughness)
         problem = _Step(objective, point, np.sqrt(variance) * priors.rows(roughness))
         promise = problem.promise()
-        pending = point.starts.gain / variance if point.starts else 0.0
+        pending = point.starts.gain / variance / max(len(point.starts.step) / 100, 1) if point.starts else 0.0
         converged = promise < tolerance * variance and pending < 10 * tolerance
         converged |= len(gains) > 2 and sum(gains[-3:]) < 15 * tolerance
         if converged or (len(gains) > 1 and point.cost - 3 * promise > rival):

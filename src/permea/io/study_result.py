@@ -76,8 +76,9 @@ def _read_law(folder: Path, name: str, entry: Mapping[str, Any]) -> FittedLaw:
     parts: dict[str, Any] = {key: tuple(map(tuple, stated[key])) for key in ("shape", "through")}
     parts |= {"arguments": tuple(stated["arguments"]), "domain": tuple(map(ends, stated["domain"]))}
     closure = Closure(name, **{**stated, **parts, "range": ends(stated["range"])})
-    frame = pd.read_csv(folder / f"closure_{name}.csv", float_precision="round_trip", dtype=float)
-    table = {x: frame[x].to_numpy() for x in (*closure.arguments, "value", "low", "high", "network")}
+    text = pd.read_csv(folder / f"closure_{name}.csv", dtype=object)  # Python reads every digit
+    columns = (*closure.arguments, "value", "low", "high", "network")
+    table = {x: text[x].to_numpy().astype(float) for x in columns}
     formula = parse(entry["expression"], f"closures.{name}.expression", closure.arguments)
     ranges = tuple(map(ends, np.reshape(entry["data_range"], (-1, 2)).tolist()))
     return FittedLaw(closure, entry["family"], entry["parameters"], formula, ranges, table)

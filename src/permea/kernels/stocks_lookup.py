@@ -13,7 +13,7 @@ import numpy as np
 from permea.kernels.model import Closure, Range
 
 # By the number of arguments: knots on each axis, the finest and widest scale resolved, relative accuracy.
-_RESOLUTION = {1: (1024, 1e-9, 1e5, 1e-6), 2: (112, 1e-3, 1e2, 1e-4)}
+_RESOLUTION = {1: (2048, 1e-9, 1e5, 1e-6), 2: (112, 1e-3, 1e2, 1e-4)}
 
 
 @dataclass(frozen=True)
