@@ -43,30 +43,35 @@ def spot(angle: float) -> Entries:
     return {
         "domain": {"box": [[0, 1], [0, 1]]},
         "permeability": {"principal": [1, 1e-3], "angle": angle},
-        "source": {"rate": "1000 * exp(-((x-0.5)^2 + (y-0.5)^2) / (2*0.01^2))"},
+        "source": {"rate": "1000 * exp(-((x-0.5)^2 + (y-0.5)^2) / (2*0.02^2))"},
         "boundary": [{"on": "all", "pressure": 0}],
     }
 
 
-def spot_by_fipy(n: int) -> np.ndarray:
-    """`spot(0)` with FiPy's default solver, in permea's order of cells."""
+def spot_by_fipy(n: int, by_faces: bool) -> np.ndarray:
+    """`spot(0)` in permea's order of cells. FiPy gets K as a tensor, or already projected on each face."""
     import fipy
 
     mesh = fipy.Grid2D(nx=n, ny=n, dx=1 / n, dy=1 / n)
     pressure, (x, y) = fipy.CellVariable(mesh, value=0.0), mesh.cellCenters.value
     pressure.constrain(0.0, mesh.exteriorFaces)
-    source = fipy.CellVariable(mesh, value=1000 * np.exp(-((x - 0.5) ** 2 + (y - 0.5) ** 2) / (2 * 0.01**2)))
-    across = fipy.FaceVariable(mesh, value=np.array([1, 1e-3]) @ mesh.faceNormals**2)
-    (fipy.DiffusionTerm(across) + source).solve(pressure)
+    source = fipy.CellVariable(mesh, value=1000 * np.exp(-((x - 0.5) ** 2 + (y - 0.5) ** 2) / (2 * 0.02**2)))
+    principal = np.array([1, 1e-3])
+    k = fipy.FaceVariable(mesh, value=principal @ mesh.faceNormals**2) if by_faces else np.diag(principal)
+    (fipy.DiffusionTerm([k]) + source).solve(pressure)
     return pressure.value.reshape(n, n).T.ravel()
 
 
 def against_fipy(sizes: Iterable[int]) -> Iterator[Sequence[object]]:
     for n in sizes:
-        ours, solution = timed(partial(permea.solve, spot(0), method="tpfa", cells=n), 3)
-        theirs, pressure = timed(partial(spot_by_fipy, n), 3 if n <= 256 else 1)
-        difference = abs(solution.pressure - pressure).max() / pressure.max()
-        yield f"{n}x{n}", f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x", f"{difference:.0e}"
+        repeats = 5 if n <= 256 else 2
+        ours, solution = timed(partial(permea.solve, spot(0), method="tpfa", cells=n), repeats)
+        row = [f"{n}x{n}", f"{ours:.2f} s"]
+        for by_faces in (False, True):
+            theirs, pressure = timed(partial(spot_by_fipy, n, by_faces), repeats)
+            np.testing.assert_allclose(solution.pressure, pressure, atol=1e-8)
+            row.append(f"{theirs:.2f} s ({theirs / ours:.1f}x)")
+        yield row
 
 
 def growth(methods: Iterable[str]) -> Iterator[Sequence[object]]:
@@ -77,7 +82,7 @@ def growth(methods: Iterable[str]) -> Iterator[Sequence[object]]:
 
 
 def reservoir(shape: tuple[int, ...]) -> Sequence[object]:
-    """Correlated log-normal rock with the cells and the range of SPE10's model 2, and a tenth of it upwards."""
+    """Correlated log-normal rock with the cells and the range of SPE10 model 2; k_z is a tenth of k_x."""
     noise = gaussian_filter(np.random.default_rng(0).standard_normal(shape), (2, 4, 0.5))
     sizes = np.clip(10 ** (0.5 + 1.6 * noise / noise.std()), *SPE10_RANGE)
     problem = {
@@ -98,7 +103,7 @@ def speed(full: bool) -> None:
         rows = pool.imap(reservoir, [(28, 102, 39), SPE10_SHAPE])
         table("A reservoir with SPE10's contrast", ["cells", "time", "peak memory", "imbalance"], rows)
     rows = against_fipy([256, 512, 1024] if full else [256, 512])
-    table("TPFA against FiPy", ["cells", "permea", "FiPy", "speed-up", "difference in pressure"], rows)
+    table("TPFA against FiPy", ["cells", "permea", "FiPy, K as a tensor", "FiPy, K on each face"], rows)
     rows = growth(SCHEMES if full else SCHEMES[:3])
     table("Growth with size", ["method", "81x81", "256x256", "810x810", "for 10x the cells"], rows)
 

@@ -7,8 +7,11 @@ import pytest
 
 import permea
 from permea.fv.cell_problem import CellProblem
+from permea.fv.meshing import mesh_problem
 from permea.fv.solve import METHODS, solve_cells
 from permea.grids.cartesian import box_grid, cartesian_grid
+from permea.io.documents import read_document
+from permea.io.problem_file import read_problem
 
 CONSISTENT = ["fv", "mpfa", "mfd", "ntpfa"]
 KINDS = {"quad": 2, "kershaw": 2, "triangle": 2, "hexahedron": 3, "tetra": 3}
@@ -192,3 +195,29 @@ def test_tpfa_refuses_a_grid_that_is_not_k_orthogonal(domain):
     for problem in (oblique, distorted):
         with pytest.raises(permea.InputError, match="K-orthogonal"):
             permea.solve(problem | {"boundary": ACROSS}, method="tpfa")
+
+
+@pytest.mark.parametrize("method", CONSISTENT)
+def test_linear_pressure_is_exact_on_faults_hanging_nodes_and_gmsh_meshes(shared, method):
+    data = shared / "data"
+    meshes = [data / "fvca5" / f"mesh{name}.typ2" for name in ("3_1", "4_1", "5", "6", "7", "8", "9")]
+    domains = [
+        ({"mesh": str(path)}, 3 if path.stem == "cuubat" else 2)
+        for path in meshes + sorted(data.glob("gmsh/*"))
+    ]
+    for domain, dimension in [*domains, ({"grid": str(data / "grdecl" / "Simple10x10x3_Fault.grdecl")}, 3)]:
+        problem, slope, _ = linear_problem(dimension, "all")
+        entries = problem | {"domain": domain, "boundary": [{"on": "all", "pressure": 0}]}
+        meshed = mesh_problem(read_problem(read_document(entries)))
+        posed = replace(meshed, face_values=meshed.has_pressure * (meshed.grid.face_centres @ slope))
+        exact = meshed.grid.cell_centres @ slope
+        assert abs(solve_cells(posed, method).pressure - exact).max() < 1e-10 * np.ptp(exact), domain
+
+
+def test_a_cell_of_no_thickness_is_refused():
+    grid = box_grid(SQUARE["box"], (2, 2))
+    flattened = replace(
+        grid, face_centres=grid.face_centres * [1, 0], cell_centres=grid.cell_centres * [1, 0]
+    )
+    with np.errstate(all="ignore"), pytest.raises(permea.InputError, match="too flat"):
+        solve_cells(driven(flattened, np.ones(4)), "mfd")

@@ -12,6 +12,8 @@ from permea.fv.flux_operator import FluxOperator
 from permea.fv.halves import Halves
 from permea.fv.multipliers import apply_multipliers
 
+_BATCH = 4096  # cells whose matrices stay in the cache
+
 
 def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray = 1.0) -> FluxOperator:
     """`stabilisation` picks a member of the family: a multiple of each half-face's two-point weight."""
@@ -39,6 +41,9 @@ def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray 
 
 def _cell_conductances(halves: Halves, table: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
     """Outflows per pressure drop from a cell to its faces: exact on linear pressures, stiff on the rest."""
+    if len(table) > _BATCH:
+        batches = np.array_split(table, 1 + len(table) // _BATCH)
+        return np.concatenate([_cell_conductances(halves, batch, stiffness) for batch in batches])
     normals, offsets = halves.normals[table].mT, halves.offsets[table]
     gradient = np.linalg.inv(normals @ offsets) @ normals  # the volume times I, unless faces are warped
     remainder = np.eye(table.shape[1]) - offsets @ gradient

@@ -60,7 +60,8 @@ def mpfa(problem: CellProblem, halves: Halves) -> FluxOperator:
     """Each flux, as a combination of the two-point fluxes of the faces that share a node with its face."""
     if memory_needed(problem.grid) > MAX_MEMORY:
         raise InputError(
-            f"method: mpfa would need over {MAX_MEMORY} GB for these {problem.grid.cell_count} cells. Use fv or mfd"
+            f"method: mpfa would need over {MAX_MEMORY} GB for these {problem.grid.cell_count} cells. "
+            "Use fv or mfd"
         )
     grid, pieces = problem.grid, _Pieces.of(problem, halves)
     faces, on_first = halves.faces[pieces.halves], pieces.halves < grid.face_count

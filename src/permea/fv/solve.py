@@ -27,6 +27,15 @@ def solve_cells(problem: CellProblem, method: str = "fv", progress: Progress = s
     """Solve by one of `METHODS`. A solve that fails to converge is returned, marked as such."""
     if method not in METHODS:
         raise InputError(unknown_name("finite-volume method", method, METHODS))
+    try:
+        return _solve(problem, method, progress)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"domain: a cell is too flat or too stretched for {method} to compute on; check the coordinates"
+        ) from None
+
+
+def _solve(problem: CellProblem, method: str, progress: Progress) -> CellSolution:
     progress("Assembling", 0.0)
     sealed, halves = seal(problem)
     compartments = Compartments.of(sealed)
