@@ -213,3 +213,17 @@ def test_the_square_with_a_hole(shared):
     assert np.linalg.norm(found - truth[known]) <= 2e-2 * np.linalg.norm(truth[known])
     assert found.min() >= 0 and found.max() <= 2
     assert solution.boundary_outflow == pytest.approx({"outer": 1.25, "hole1": -1.25}, rel=5e-3)
+
+
+def test_a_checkerboard_conducts_as_the_geometric_mean():
+    regions = [{"box": [side, side], "permeability": {"scalar": 25}} for side in ([0, 0.5], [0.5, 1])]
+    problem = {"domain": SQUARE, "permeability": {"scalar": 1}, "region": regions, "boundary": LEFT_TO_RIGHT}
+    solution = solve(problem)
+    assert solution.boundary_outflow["xmax"] == pytest.approx(5, rel=2e-3)
+    assert solution.pressure_at([[0.5, 0.5], [0, 0.5], [1, 1]]) == pytest.approx([0.5, 1, 0], abs=1e-2)
+
+
+def test_a_source_that_jumps():
+    problem = {"domain": SQUARE, "permeability": {"scalar": 1}, "boundary": [{"on": "xmin", "pressure": 0}]}
+    solution = solve({**problem, "source": {"rate": "where(x < 0.37, 2, 0)"}}, tol=1e-3)
+    check(solution, lambda x, y: 0.37**2 - np.maximum(0.37 - x, 0) ** 2, 1e-3)

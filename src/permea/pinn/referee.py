@@ -25,6 +25,7 @@ from permea.progress import Progress, silent
 FLOW_GAP = 1e-3  # the gap in energy at which flow rates are trusted
 _MAX_ENTRIES = {2: 3e7, 3: 6e7}  # in the cells' matrices together; under 2 GB at the peak
 _MAX_LEVELS = 60
+_GRADING = 4  # halvings toward a singular node, at each level
 _OWN_SHARE = 0.6  # of the gap: the continuous solution's error is between a quarter of the gap and all of it
 _ROUND_OFF = 1e-11  # relative, in a solve
 _RATE_MISFIT = 2e-6  # of the total, in any cell: a control volume that cuts cells then balances to 1e-6
@@ -48,8 +49,9 @@ class Referee:
         self.scouts = list(scouts_of(self.problem))
         mesh, misfits = self._following_data(mesh)
         self.history: list[float] = []  # the gap in energy on each mesh
+        self._gaps: dict[int, float] = {}  # in pressure, by the count of cells
         self.bracket = self._solved(mesh)
-        self.misfit, self.doubt = self._shortfall(misfits)
+        self.misfit, self._unseen = self._shortfall(misfits)
         mismatch = self.bracket.sampled.mismatch
         if abs(mismatch) > _TYPED_PRECISION + 2 * (self.doubt + self.misfit):
             raise InputError(
@@ -60,6 +62,7 @@ class Referee:
 
     def sharpen(self, gap: float, energy_gap: float = np.inf) -> bool:
         """Refine until the bracket is that tight. False if time, memory or precision run out first."""
+        before = np.zeros(0)
         while self.bracket.gap > gap or self.bracket.energy_gap > energy_gap:
             bracket, mesh = self.bracket, self.bracket.sampled.mesh
             rounds = _rounds(bracket.energy_gaps * mesh.divisible, mesh.dimension)
@@ -67,11 +70,14 @@ class Referee:
                 rounds = np.maximum(rounds, _rounds(bracket.pressure_gaps * mesh.divisible, mesh.dimension))
             elif bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
                 return False  # the energy is infinite, as where the given pressure jumps
-            if not rounds.any() or self._at_round_off() or len(self.history) >= _MAX_LEVELS:
+            if not rounds.any() or self._stalled() or len(self.history) >= _MAX_LEVELS:
                 return False
             if time.monotonic() > self._deadline:
                 return False
-            if len(finer := mesh.refined(rounds, self._metric)) > self._capacity:
+            finer, around = mesh.refined(rounds, self._metric), mesh.sum_at_nodes(bracket.energy_gaps)
+            if mesh.dimension == 2:
+                finer, before = finer.graded(_singular(before, around), _GRADING, self._metric), around
+            if len(finer) > self._capacity:
                 return False
             self._progress(f"checking: {len(finer):,} cells, gap {bracket.gap:.1e}", 0.1)
             self.bracket = self._solved(finer)
@@ -85,6 +91,11 @@ class Referee:
                 return max(error, self.own_error)
 
     @property
+    def doubt(self) -> float:
+        """The share of the sources and outflows that both solutions may have wrong."""
+        return max(self._unseen, self.bracket.sampled.source_error)
+
+    @property
     def own_error(self) -> float:
         """The relative L2 error of the continuous solution so far."""
         return max(_OWN_SHARE * self.bracket.gap, self.doubt)
@@ -96,15 +107,17 @@ class Referee:
         distance = np.sqrt(self.bracket.sampled.mesh.volumes @ difference**2 @ self._element.weights)
         return float(np.nan_to_num(distance / (self.bracket.variation or 1.0), nan=np.inf))
 
-    def _at_round_off(self) -> bool:
-        """Whether the gap is as small as it gets, or small and no longer falling."""
-        last = self.history[-1]
-        stalled = len(self.history) > 2 and self.history[-3] < 2 * last
-        return last < _ROUND_OFF**2 or (stalled and last < 1e6 * _ROUND_OFF**2)
+    def _stalled(self) -> bool:
+        """Whether round-off holds the gap up: in the solve, or in cells too small to split."""
+        last, mesh = self.history[-1], self.bracket.sampled.mesh
+        at_a_limit = last < 1e6 * _ROUND_OFF**2 or not mesh.divisible.all()
+        coarser = [gap for cells, gap in self._gaps.items() if cells < len(mesh) / 2]
+        return last < _ROUND_OFF**2 or (at_a_limit and min(coarser, default=np.inf) < 1.2 * self.bracket.gap)
 
     def _solved(self, mesh: Mesh) -> Bracket:
         bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
         self.history.append(bracket.energy_gap)
+        self._gaps[len(mesh)] = bracket.gap
         return bracket
 
     def _following_data(self, mesh: Mesh) -> tuple[Mesh, list[np.ndarray]]:
@@ -130,7 +143,7 @@ class Referee:
         for party, of_cells in zip(self.scouts, misfits, strict=True):
             if self._is_rate(party):
                 misfit = max(misfit, of_cells.max())
-                doubt = max(doubt, party.doubt / (party.magnitude or 1.0) - 1e-3, of_cells.max() - 1e-4)
+                doubt = max(doubt, party.spikes / (party.magnitude or 1.0) - 1e-6, of_cells.max() - 1e-4)
         source, bounds = self.problem.source, self.problem.domain.bounds
         if not (self.bracket.variation or sampled.sources.any()):  # is it truly zero, or just narrow?
             proved = all(has_sign(source, bounds, sign, self.problem.contains) for sign in (-1, 1))
@@ -174,3 +187,10 @@ def _rounds(indicators: np.ndarray, dimension: int) -> np.ndarray:
     last = max(int(np.searchsorted(np.cumsum(ranked), 0.85 * ranked.sum())), len(ranked) // 20)
     excess = indicators / max(ranked[last], 1e-6 * ranked[0])
     return np.searchsorted([1, 10, 300, 3000], excess, side="right")
+
+
+def _singular(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """The nodes around which the gap is large, and hardly fell when their cells were refined."""
+    large = min(0.1 * now.sum(), 50 * now.mean())
+    now = now[: len(before)]
+    return np.flatnonzero((now > large) & (before > large) & (now > before / 4))

@@ -30,6 +30,7 @@ class Survey:
     integrals: np.ndarray  # of the field over each cell
     magnitudes: np.ndarray  # of its absolute value
     doubt: float  # how far the sum of the integrals may be off; infinite if a spike was not run to ground
+    spikes: float  # the part of that which could rise well above every sample, unlike the edge of a jump
 
 
 def gauss_rule(low: np.ndarray, high: np.ndarray, order: int = ORDER) -> tuple[np.ndarray, np.ndarray]:
@@ -81,9 +82,10 @@ def survey(
             break
         settled += level.magnitudes[~level.split].sum()
         low, high = halve(low[level.split], high[level.split])
-    unfinished = level.hidden[level.split].sum()
+    hidden, volumes = level.hidden[level.split], gauss_rule(low, high, 1)[1][level.split, 0]
+    spikes = hidden[hidden > 2 * max(level.tallest for level in levels) * volumes].sum()
     level.split = level.rough = np.zeros(len(low), dtype=bool)
-    return _pruned(levels, children, unfinished)
+    return _pruned(levels, children, hidden.sum(), spikes)
 
 
 @dataclass(eq=False)
@@ -93,6 +95,7 @@ class _Level:
     low: np.ndarray
     high: np.ndarray
     samples: int
+    tallest: float
     integrals: np.ndarray
     magnitudes: np.ndarray
     errors: np.ndarray  # the integral of the part that the rule barely resolves
@@ -133,10 +136,10 @@ class _Level:
             )  # spike or dip
         none = np.zeros(len(low), dtype=bool)
         totals = (values * weights).sum(axis=1), (np.abs(values) * weights).sum(axis=1)
-        return cls(low, high, values.size, *totals, errors, hidden, none, none)
+        return cls(low, high, values.size, float(abs(values).max()), *totals, errors, hidden, none, none)
 
 
-def _pruned(levels: list[_Level], children: int, unfinished: float) -> Survey:
+def _pruned(levels: list[_Level], children: int, unfinished: float, spikes: float) -> Survey:
     """Merge back the cells that were split on a suspicion which came to nothing."""
     for parent, child in zip(levels[-2::-1], levels[:0:-1], strict=True):
         parent.rough = parent.rough.copy()
@@ -151,7 +154,7 @@ def _pruned(levels: list[_Level], children: int, unfinished: float) -> Survey:
         leaves.append((level.low[leaf], level.high[leaf], level.integrals[leaf], level.magnitudes[leaf]))
         reached = np.repeat((reached & level.rough)[level.split], children)
     low, high, integrals, magnitudes = map(np.concatenate, zip(*leaves, strict=True))
-    return Survey(low, high, integrals, magnitudes, float(levels[0].errors[0] + unfinished))
+    return Survey(low, high, integrals, magnitudes, float(levels[0].errors[0] + unfinished), float(spikes))
 
 
 def has_sign(field: Field, bounds: np.ndarray, sign: int, inside: Callable[[np.ndarray], np.ndarray]) -> bool:

@@ -12,7 +12,7 @@ from permea.grids.elements import grid_from_cells, number_rows
 from permea.grids.grid import Grid, Ragged
 from permea.pinn.elements.simplex import barycentric
 
-_FINEST = 1e-9  # of the largest coordinate: nothing smaller is split, as round-off would blur it
+_FINEST = 1e-13  # of the largest coordinate: nothing smaller is split, as round-off would blur it
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,17 @@ class Mesh:
         """Where each point lies in the unit simplex of its cell."""
         offsets = points - self.nodes.take(self.cells[:, 0].take(cells), axis=0)
         return np.asarray(np.einsum("nij,nj->ni", self.inverses.take(cells, axis=0), offsets))
+
+    def sum_at_nodes(self, values: np.ndarray) -> np.ndarray:
+        """For each node, the sum of a value over the cells around it."""
+        return np.bincount(self.cells.ravel(), values.repeat(self.dimension + 1))
+
+    def graded(self, nodes: np.ndarray, halvings: int, metric: np.ndarray) -> Self:
+        """Halve the cells around those nodes so many times."""
+        mesh = self
+        for _ in range(halvings if len(nodes) else 0):
+            mesh = mesh.refined(np.isin(mesh.cells, nodes).any(axis=1) * self.dimension, metric)
+        return mesh
 
     def refined(self, rounds: np.ndarray, metric: np.ndarray) -> Self:
         """Bisect each cell so many times, and its neighbours as needed. Edge e measures |e @ metric|."""

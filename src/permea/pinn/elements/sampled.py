@@ -1,12 +1,13 @@
 """A problem's data at the quadrature points of a mesh."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from permea.pinn.elements.mesh import Mesh
-from permea.pinn.elements.simplex import Element, barycentric
+from permea.pinn.elements.simplex import Element, barycentric, quadrature
 from permea.problem.domain import Circle, Side
 from permea.problem.problem import Problem
 
@@ -47,6 +48,18 @@ class Sampled:
         return cls(
             problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch
         )
+
+    @cached_property
+    def source_error(self) -> float:
+        """How far another quadrature rule would move the source, over its gross total."""
+        totals = []
+        for more in (-1, 0):
+            points, weights = quadrature(
+                self.mesh.dimension, self.element.degree + self.mesh.dimension + more
+            )
+            totals.append(self.problem.source(self.mesh.place(points)) @ weights * self.mesh.volumes)
+        changes = totals[1] - totals[0]
+        return float(max(abs(changes.sum()), np.linalg.norm(changes)) / (abs(totals[1]).sum() or 1.0))
 
     def chunks(self) -> list[slice]:
         """Runs of cells whose matrices together take a few tens of megabytes."""

@@ -29,7 +29,7 @@ class Scouts:
     points: np.ndarray
     weights: np.ndarray
     magnitude: float  # the integral of the field's absolute value
-    doubt: float  # how much of that the survey may have missed
+    spikes: float  # how much more may lie in spikes that the survey could not run to ground
 
     @classmethod
     def inside(cls, problem: Problem, field: Field, zone: int | None = None) -> Self:
@@ -56,7 +56,7 @@ class Scouts:
         points, weights = gauss_rule(found.low, found.high, 2)
         stride = (1 + weights.size // _MAX_SCOUTS) | 1
         points, weights = points.reshape(weights.size, -1)[::stride], weights.ravel()[::stride] * stride
-        return cls(field, side, zone, points, weights, float(found.magnitudes.sum()), found.doubt)
+        return cls(field, side, zone, points, weights, float(found.magnitudes.sum()), found.spikes)
 
     def misfits(self, problem: Problem, mesh: Mesh, element: Element) -> np.ndarray:
         """For each cell, the integral of the field's distance from its projection, over its magnitude."""
