@@ -9,6 +9,7 @@ import numpy as np
 
 from permea.grids.grid import OUTSIDE
 from permea.grids.locate import locate
+from permea.pinn.elements.features import FeatureMesh
 from permea.pinn.elements.piecewise import Piecewise
 from permea.pinn.network import Network
 
@@ -32,6 +33,8 @@ class FlowField:
         return locate(self.flux.mesh.grid, points)
 
     def raw_pressure(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        if isinstance(self.network, FeatureMesh):  # on the flux's mesh, so the points are already located
+            return self.network.field.in_cells(cells, points)[:, 0]
         return np.where(cells == OUTSIDE, np.nan, self.network.pressure(points))
 
     def pressure(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
