@@ -1,7 +1,7 @@
 """Users' formulas: parsed into an allow-listed tree, never executed as Python.
 
 One tree serves every purpose. Folding it with an algebra, a table of functions by operator name,
-gives NumPy or JAX values, SymPy expressions, interval bounds or solver terms.
+gives NumPy or JAX values, interval bounds or solver terms.
 """
 
 import ast
@@ -122,21 +122,6 @@ def array_algebra(xp: Any) -> Algebra:
         "atan2": xp.arctan2,
         "min": xp.minimum,
         "max": xp.maximum,
-    }
-
-
-def sympy_algebra() -> Algebra:
-    """The algebra of SymPy expressions."""
-    import sympy
-
-    return {
-        **OPERATORS,
-        **{name: getattr(sympy, name) for name in (*ONE_ARGUMENT, "atan2") if name != "abs"},
-        "number": lambda x: sympy.Integer(int(x)) if x.is_integer() and abs(x) <= 64 else sympy.Float(x, 17),
-        "abs": sympy.Abs,
-        "min": sympy.Min,
-        "max": sympy.Max,
-        "where": lambda test, then, otherwise: sympy.Piecewise((then, test), (otherwise, True)),
     }
 
 

@@ -189,6 +189,12 @@ def test_a_linear_field_crosses_scissor_faults_exactly(path, method):
     assert (locate(grid, grid.cell_centres) == np.arange(36)).all()
 
 
+def test_a_linear_field_is_exact_on_warped_faces(path):
+    text = corner_point(faulted(np.random.default_rng(2)), (0.1, 0.05)) + "PERMX\n36*7 /\n"
+    grid, solution = solve(path, text, [{"on": "all", "pressure": "x - 2*y + 3*z"}], method="mfd")
+    assert solution.pressure == pytest.approx(grid.cell_centres @ [1, -2, 3], abs=1e-10)
+
+
 def test_a_fault_connects_the_layers_that_face_each_other(path):
     depths = layers(2, 1, [0, 1, 2])
     depths[1] += 1.25

@@ -75,7 +75,8 @@ def _follows_axes(shape: Shape) -> bool:
 
 
 def _required_lines(problem: Problem, axis: int, spacing: float) -> np.ndarray:
-    lines = [np.linspace(*data.box.bounds[axis], data.shape[axis] + 1) for data in _cell_data(problem)]
+    low, high = problem.domain.bounds[axis]
+    lines = [np.linspace(low, high, data.shape[axis] + 1) for data in _cell_data(problem)]
     for shape in (problem.domain, *(region.shape for region in problem.regions)):
         if isinstance(shape, Box):
             lines.append(shape.bounds[axis])

@@ -69,6 +69,10 @@ def means(
     centre_error, plain_error = (abs(values - accurate) @ sizes for values in (at_centres, plain))
     # Where the field is smooth, a Gauss rule is far better than the centre, and the centre is fair.
     resolved = bool(20 * plain_error - 1e-9 * magnitude <= centre_error <= 0.1 * magnitude)
+    # A warped face's centre is not the Gauss rule's, and a linear pressure is exact only at the former.
+    resolved |= bool(
+        relative and first[:, _ERROR].sum() <= 1e-7 * magnitude and plain_error <= 1e-3 * magnitude
+    )
     trouble = centres[last[:, _ERROR].argmax()] if exhausted and doubt > _MAX_DOUBT * magnitude else None
     return Means(at_centres, accurate, resolved, min(doubt, _MAX_DOUBT * magnitude), trouble)
 

@@ -43,4 +43,6 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Grid:
         entries[name] = dict(zip(labels.tolist(), members, strict=True))
     if "axes" in entries:
         return replace(cartesian_grid(entries["axes"]), **entries)
-    return Grid(**entries | {name: Ragged(*entries[name]) for name in _RAGGED if name in entries})
+    for name in entries.keys() & _RAGGED:
+        entries[name] = Ragged(*entries[name])
+    return Grid(**entries)

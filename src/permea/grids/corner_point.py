@@ -26,7 +26,7 @@ class CornerPoint:
         nx, ny, _ = self.active.shape
         edges = np.zeros((3, 3, *self.active.shape))
         for corner in product((0, 1), repeat=3):
-            z = np.ascontiguousarray(self.depths[:, :, :, *corner])
+            z = np.ascontiguousarray(self.depths[..., corner[0], corner[1], corner[2]])
             pillars = self.pillars[corner[0] :, corner[1] :][:nx, :ny, :, :, None]
             place = np.stack([*(pillars[:, :, 0, a] + pillars[:, :, 1, a] * z for a in (0, 1)), z]) / 4
             for along, side in zip(edges, corner, strict=True):

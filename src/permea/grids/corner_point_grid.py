@@ -55,13 +55,13 @@ def corner_point_grid(model: CornerPoint) -> Grid:
         np.concatenate([part.rings.lengths for part in parts]),
         np.concatenate([part.rings.values for part in parts]),
     )
-    axis = np.repeat([part.axis for part in parts], [len(part.cells) for part in parts])
+    across = np.repeat([part.axis for part in parts], [len(part.cells) for part in parts])
     layers = corners[:, *_AROUND].swapaxes(1, 2)
     grid = Grid.from_faces(
         nodes,
         _reversed(rings, backward != mirrored),
         cells,
-        boundaries=_sides(model, indices, cells, axis, backward, directions),
+        boundaries=_sides(model, indices, cells, across, backward, directions),
         cell_nodes=Ragged.from_table((layers[:, ::-1] if mirrored else layers).reshape(-1, 8)),
         face_gaps=np.pad(gaps, [(len(cells) - len(gaps), 0), (0, 0)]) if gaps.any() else None,
     )
@@ -99,7 +99,7 @@ def _wall_faces(
     """The faces across i or j, and the pairs of lines whose crossings they number from `node_count`."""
     # Indexed [cell, before or after it, pillar a or b, top or bottom].
     sides = corners if axis == 0 else corners.swapaxes(1, 2)[:, :, ::-1]
-    numbers = np.full(np.add(model.active.shape, 1), OUTSIDE)
+    numbers: np.ndarray = np.full(np.add(model.active.shape, 1), OUTSIDE)
     numbers[*indices.T] = np.arange(len(indices))
     step = np.eye(3, dtype=int)[axis]
     following = numbers[*(indices + step).T]

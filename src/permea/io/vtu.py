@@ -25,7 +25,7 @@ def write_vtu(path: Path, grid: Grid, cell_data: Mapping[str, np.ndarray]) -> No
     types = np.full(grid.cell_count, _POLYGON, dtype=np.uint8)
     for length, code in _CELL_TYPES[grid.dimension].items():
         types[lengths == length] = code
-    sections = {
+    sections: dict[str, Mapping[str, np.ndarray]] = {
         "Points": {"points": grid.nodes},
         "Cells": {
             "connectivity": corners.values.astype(np.int32, copy=False),
