@@ -100,8 +100,8 @@ def speed(full: bool) -> None:
     print("Times are those of `permea.solve`, from the problem's entries to its result in memory.")
     # First, and each in a process of its own, so that the peak memory is that run's.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = pool.imap(reservoir, [(28, 102, 39), SPE10_SHAPE])
-        table("A reservoir with SPE10's contrast", ["cells", "time", "peak memory", "imbalance"], rows)
+        runs = pool.imap(reservoir, [(28, 102, 39), SPE10_SHAPE])
+        table("A reservoir with SPE10's contrast", ["cells", "time", "peak memory", "imbalance"], runs)
     rows = against_fipy([256, 512, 1024] if full else [256, 512])
     table("TPFA against FiPy", ["cells", "permea", "FiPy, K as a tensor", "FiPy, K on each face"], rows)
     rows = growth(SCHEMES if full else SCHEMES[:3])

@@ -27,7 +27,7 @@ def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray 
         two_point = two_point * multipliers
 
     unknown = ~problem.has_pressure
-    count = grid.cell_count + np.count_nonzero(unknown)
+    count = grid.cell_count + int(unknown.sum())
     face_unknowns = np.where(unknown, grid.cell_count + np.cumsum(unknown) - 1, -1)
     drops = picking(halves.cells, count) - picking(face_unknowns[halves.faces], count)
     return FluxOperator(

@@ -72,7 +72,7 @@ def mpfa(problem: CellProblem, halves: Halves) -> FluxOperator:
     subface_faces = grid.face_nodes.rows
     unknown = ~problem.has_pressure[subface_faces]
     numbers = np.where(unknown, np.cumsum(unknown) - 1, -1)
-    sides = picking(numbers[pieces.subfaces], np.count_nonzero(unknown))
+    sides = picking(numbers[pieces.subfaces], int(unknown.sum()))
     resistances = 1 / np.where(given, np.inf, transmissibilities(problem, halves))
     known_drops = np.where(on_first, problem.has_pressure[faces], -1.0) * resistances[faces]
     direct = conductance @ picking(faces, grid.face_count, known_drops) + borrowed

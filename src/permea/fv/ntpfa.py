@@ -154,7 +154,7 @@ def _one_sided_weights(problem: CellProblem, halves: Halves) -> tuple[sparse.csr
     beside_jump = np.isin(halves.cells, [first[jumps], second[jumps]])
     simplified = beside_jump & (weights.minimum(0).sum(axis=1) < 0)
     weights = diagonal(~simplified) @ weights + diagonal(simplified)
-    return weights @ picking(halves.faces, grid.face_count, halves.signs), np.count_nonzero(simplified)
+    return weights @ picking(halves.faces, grid.face_count, halves.signs), int(simplified.sum())
 
 
 def _decompose(conormals: np.ndarray, directions: np.ndarray) -> np.ndarray:

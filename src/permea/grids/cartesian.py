@@ -8,7 +8,11 @@ from permea.grids.grid import OUTSIDE, Grid, Ragged
 
 # The corners of a segment, a square and a cube, in VTK's order.
 _SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
-_CORNERS = {1: [(0,), (1,)], 2: _SQUARE, 3: [(i, j, k) for k in (0, 1) for i, j in _SQUARE]}
+_CORNERS: dict[int, Sequence[tuple[int, ...]]] = {
+    1: [(0,), (1,)],
+    2: _SQUARE,
+    3: [(i, j, k) for k in (0, 1) for i, j in _SQUARE],
+}
 
 
 def box_grid(box: Sequence[Sequence[float]] | np.ndarray, shape: Sequence[int]) -> Grid:
