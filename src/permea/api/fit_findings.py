@@ -60,7 +60,7 @@ def findings(
     shortfalls = [f"{x.name}: {x.status}" for x in invariants if x.status != "proved"]
     loss = float((((runs.fitted - runs.observed) * (runs.weight > 0)) ** 2).sum(skipna=False))
     shortfalls = [*_unsettled(best, loss), *shortfalls]
-    poor = list(_poor(best, series))
+    poor, shown = list(_poor(best, series)), model.reported(constants)
     root = covariance_root(best)[: len(model.constants)]
     summary = {
         "converged": not shortfalls,
@@ -70,7 +70,7 @@ def findings(
         "observations": best.noise.count,
         "runs_fitted": len(model.observations.run_names),
         "constants": {
-            x.name: {"value": constants[x.name], "std": std[x.name], "unit": x.unit}
+            x.name: {"value": shown[x.name], "std": std[x.name], "unit": x.unit}
             for x in model.constants
             if x.spread is None
         },

@@ -16,15 +16,16 @@ from permea.closures.spline import Points, Spline
 from permea.closures.training import Trial
 from permea.kernels.model import Closure
 
-_ROUGH = 1.0  # the factor on the prior's width where the data are silent
+_ROUGH = 1.0  # the factor on the prior's width between data that are far apart
+_BEYOND = 3.0, 8.0  # and beyond the data: more where the declared range leaves more room
 
 
 class Posterior:
     """Of the free-form fit's vector; its covariance is `root @ root.T`."""
 
-    def __init__(self, network: Trial, visited: Mapping[str, Points], least_variance: float = 0.0) -> None:
+    def __init__(self, network: Trial, visited: Mapping[str, Points]) -> None:
         self.network, priors, roughness = network, network.priors, network.hypothesis.roughness
-        self.variance = max(network.variance * network.noise.redundancy, least_variance)
+        self.variance = network.variance * network.noise.redundancy
         self._known = np.vstack([network.point.factor / np.sqrt(self.variance), priors.vague])
         rough = {
             name: max(factor, _ROUGH) if name in visited else factor for name, factor in roughness.items()
@@ -32,7 +33,7 @@ class Posterior:
         self.root = self._root(priors.rows(rough))
         widths = {name: np.full(len(rows), roughness.get(name, 1.0)) for name, rows in priors.tuned.items()}
         for name, spline in network.objective.splines.items():
-            widths[name] = np.maximum(widths[name], _ROUGH * self._silence(spline, visited[name]))
+            widths[name] = np.maximum(widths[name], self._silence(spline, visited[name]))
         self.root = self._root(*(priors.tuned[name] / width[:, None] for name, width in widths.items()))
 
     def spread(self, name: str, points: Points) -> np.ndarray:
@@ -45,23 +46,39 @@ class Posterior:
         network, grid = self.network, np.meshgrid(*axes, indexing="ij")
         spline, points = network.objective.splines[name], tuple(x.ravel() for x in grid)
         spare = np.inf if network.noise.stated.all() else max(network.noise.count - network.freedom, 3.0)
-        reach = stdtrit(min(spare, 1e6), 0.975) * np.linalg.norm(self.spread(name, points), axis=1)
+        reach = stdtrit(min(spare, 1e6), 0.975) * self._deviation(name, points)
         centre = spline.link(spline(network.hypothesis.numbers, *points))
         low, high = (spline.unlink(centre + sign * reach).reshape(grid[0].shape) for sign in (-1, 1))
         return _tightened(spline.closure, axes, low, high)
+
+    def _deviation(self, name: str, points: Points) -> np.ndarray:
+        """The posterior's variance is the noise's part plus an allowance for bias, which real laws, being
+        smoother than the prior's, do not use up. The allowance counts in full only where it dominates.
+        """
+        spread = self.spread(name, points)
+        total = (spread**2).sum(axis=1)
+        noise = ((spread @ (self.network.point.factor[:, :-1] @ self.root).T) ** 2).sum(
+            axis=1
+        ) / self.variance
+        bias = np.maximum(total - noise, 0)
+        return np.sqrt(noise + bias**2 / np.maximum(total, 1e-300))
 
     def _root(self, *priors: np.ndarray) -> np.ndarray:
         return np.linalg.inv(triangular(np.vstack([self._known, *priors])[:, :-1]))
 
     def _silence(self, spline: Spline, visited: Points) -> np.ndarray:
-        """From 0 to 1 at each bend: beyond the data, or known much less well than where they are."""
+        """The least factor at each bend: 0 unless it is beyond the data, or poorly known among them."""
         name, sites = spline.closure.name, spline.bend_sites
         doubt = np.linalg.norm(self.spread(name, sites), axis=1)
         usual = np.median(np.linalg.norm(self.spread(name, visited), axis=1))
         beyond = np.any(
             [(x < seen.min()) | (x > seen.max()) for x, seen in zip(sites, visited, strict=True)], axis=0
         )
-        return np.where(beyond, 1.0, np.clip(doubt / max(3 * usual, 0.02) - 1, 0, 1))
+        room = np.ptp(spline.closure.range) / spline.size
+        outside = (
+            _ROUGH if spline.logarithmic else np.clip(3 * room, *_BEYOND) if room < np.inf else _BEYOND[0]
+        )
+        return np.where(beyond, outside, _ROUGH * np.clip(doubt / max(3 * usual, 0.02) - 1, 0, 1))
 
 
 def _tightened(

@@ -55,7 +55,7 @@ def suggest(
     widest = {name: int((law.table["high"] - law.table["low"]).argmax()) for name, law in laws.items()}
     return Suggestion(
         {
-            f"{x} of {name}": float(law.table[x][widest[name]])
+            (x if len(laws) == 1 else f"{x} (for {name})"): float(law.table[x][widest[name]])
             for name, law in laws.items()
             for x in law.closure.arguments
         },

@@ -26,6 +26,7 @@ class Trial:
     point: Linearisation
     converged: bool
     history: tuple[float, ...]  # the plain sum of squares before each step and after the last
+    assumed_variance: float  # against which the priors were weighed
 
     @property
     def noise(self) -> Noise:
@@ -42,7 +43,7 @@ class Trial:
     @cached_property
     def root(self) -> np.ndarray:
         """A square root of the vector's covariance, in units of the noise's variance."""
-        scale = np.sqrt(self.noise.variance(self.point.cost, 0) * self.noise.redundancy)
+        scale = np.sqrt(self.assumed_variance)
         priors = np.vstack([self.priors.rows(self.hypothesis.roughness), 1e-3 * self.priors.vague])
         return np.linalg.inv(triangular(np.vstack([self.point.factor, scale * priors])[:, :-1]))
 
@@ -76,13 +77,16 @@ def train(
     if point is None:
         return None
     history, gains, damping, converged = [_loss(point, noise)], list[float](), 1e-4, False
-    tolerance = _SMOOTH_TOLERANCE if objective.splines else _TOLERANCE
+    tolerance, freedom = _SMOOTH_TOLERANCE if objective.splines else _TOLERANCE, 0.0
     for _ in range(steps):
-        variance = noise.variance(point.cost, 0) * noise.redundancy
-        variance = min(variance, max(point.cost / noise.count, 1e-16 * variance)) if precise else variance
         priors = Priors.at(objective, point.vector)
-        roughness = priors.likeliest(point.factor / np.sqrt(variance), roughness)
-        problem = _Step(objective, point, np.sqrt(variance) * priors.rows(roughness))
+        # With few data, a law that bends to meet the noise would else make the noise look ever smaller.
+        for _ in range(3 if priors.tuned and noise.count < 10 * len(point.vector) else 1):
+            variance = noise.variance(point.cost, freedom) * noise.redundancy
+            variance = min(variance, max(point.cost / noise.count, 1e-16 * variance)) if precise else variance
+            roughness = priors.likeliest(point.factor / np.sqrt(variance), roughness)
+            problem = _Step(objective, point, np.sqrt(variance) * priors.rows(roughness))
+            freedom = problem.freedom if priors.tuned else 0.0
         promise = problem.promise()
         pending = point.starts.gain / variance / max(len(point.starts.step) / 100, 1) if point.starts else 0.0
         converged = promise < tolerance * variance and pending < 10 * tolerance
@@ -104,7 +108,7 @@ def train(
         point = following
         history.append(_loss(point, noise))
     fitted = replace(objective.hypothesis(point.vector), roughness={**hypothesis.roughness, **roughness})
-    return Trial(objective, fitted, point, converged, tuple(history))
+    return Trial(objective, fitted, point, converged, tuple(history), variance)
 
 
 def _loss(point: Linearisation, noise: Noise) -> float:
@@ -119,6 +123,7 @@ class _Step:
         rows = np.vstack([point.factor, priors, np.zeros((len(point.vector), priors.shape[1]))])
         left, self._gains, self._axes = np.linalg.svd(rows[:, :-1], full_matrices=False)
         self.cost = float(rows[:, -1] @ rows[:, -1])
+        self.freedom = float((left[: len(point.factor), self._gains > 1e-12 * self._gains[:1]] ** 2).sum())
         self._gradient = self._gains * (rows[:, -1] @ left)
         self._linear = rows[:, -1], left * self._gains
         limits, self._least = objective.inequalities(point.vector)

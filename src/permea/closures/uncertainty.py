@@ -143,7 +143,7 @@ def confounded(posterior: Posterior, visited: Mapping[str, Points]) -> Iterator[
         told |= set(partners)
         group = (name, *partners)
         if not partners:
-            message = f"{name} cannot be identified: the data hardly depend on it."
+            message = f"The size of {name} cannot be identified: the data hardly depend on it."
         else:
             link = min(partners.values()) if len(partners) == 1 else 0.0
             together = "product" if link < -0.95 else "ratio" if link > 0.95 else "combination"

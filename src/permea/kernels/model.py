@@ -164,6 +164,10 @@ class Model(ABC):
         """The model of some of the runs, on which a large study screens its candidates."""
         return None
 
+    def reported(self, constants: Values) -> Values:
+        """The same constants in the form to show, such as an angle within one turn."""
+        return constants
+
     def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Mapping[str, np.ndarray]:
         """Arrays to save with the result, given the covariance of the constants in their order."""
         return {}

@@ -54,7 +54,7 @@ def _law_lines(law: FittedLaw, entry: Mapping[str, Any]) -> Iterator[str]:
         for x, (low, high) in zip(closure.arguments, law.data_range, strict=True)
     )
     yield f"  the data reach {spans}; beyond, trust the band and not the formula"
-    if alike := entry["indistinguishable"]:
+    if alike := ["a free-form expression" if x == "expression" else x for x in entry["indistinguishable"]]:
         yield f"  the data cannot tell it from: {', '.join(alike[:_NAMED])}{', ...' * (len(alike) > _NAMED)}"
 
 
