@@ -1,5 +1,6 @@
 """A fit's laws as text for a simulator, a program or a paper."""
 
+from dataclasses import replace
 from os import PathLike
 
 from permea.api.load import load
@@ -26,7 +27,7 @@ def export(result: Result | str | PathLike[str], format: str, *, overrides: Over
     """The recommended laws of a fit, or of one saved in a folder. `overrides` sets the export's options."""
     if format.lower() not in _WRITERS:
         raise InputError(unknown_name("format", format, _WRITERS))
-    options = validate(Options, read_document({}, overrides))
+    options = validate(Options, replace(read_document({}, overrides), name="export"))
     fit = load(result) if isinstance(result, str | PathLike) else result
     if not getattr(fit, "laws", None):
         raise InputError(f"this {fit.kind} result holds no fitted closure, so there is no law to export")

@@ -13,7 +13,7 @@ from permea.api.result import summarise
 from permea.io import folders
 from permea.io.documents import read_document
 from permea.progress import Progress, silent
-from permea.report.page import Picture, Rows, new_figure, render
+from permea.report.page import Block, Picture, Rows, new_figure, render
 from permea.reproduce import notebook_recipe as recipe
 
 _STOCKS = ("C_up", "C_down", "C_sorb")
@@ -48,7 +48,10 @@ def reproduce(out: Path, progress: Progress = silent) -> str:
     rows = _comparison(theirs, ours, our_runs)
     progress("writing the report", 0.8)
     figure = _plots(truth, theirs, ours, our_runs)
-    blocks = [Rows("The two recipes", _HEADER, rows), Picture("The notebook's four plots", figure)]
+    blocks: list[Block] = [
+        Rows("The two recipes", _HEADER, rows),
+        Picture("The notebook's four plots", figure),
+    ]
     summary = summarise(
         "reproduction", read_document(_STUDY), 0, converged=ours.converged, table=[_HEADER, *rows]
     )

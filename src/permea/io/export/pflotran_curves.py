@@ -31,7 +31,7 @@ class _Retention(NamedTuple):
 
 def curves(request: Request, laws: Mapping[str, FittedLaw], notes: list[str]) -> dict[str, Card]:
     """The cards for those of `pc`, `wetting` and `nonwetting` that the laws give."""
-    cards = {}
+    cards: dict[str, Card] = {}
     if "retention" in laws:
         cards |= _soil(request, laws["retention"], laws.get("conductivity"), notes)
     elif "conductivity" in laws:
@@ -94,8 +94,8 @@ def _mualem(scaled: np.ndarray, m: float) -> np.ndarray:
 
 def _permeability_table(law: FittedLaw, table: np.ndarray, residuals: Mapping[str, float]) -> Card:
     phase = "GAS" if _GAS in residuals else "LIQ"
-    entries = {"FILE": f"{word(law.closure.name)}_{phase.lower()}.dat", **residuals}
-    return Card(f"PERMEABILITY_FUNCTION TABLE_{phase}", entries, rows=table)
+    file = f"{word(law.closure.name)}_{phase.lower()}.dat"
+    return Card(f"PERMEABILITY_FUNCTION TABLE_{phase}", {"FILE": file, **residuals}, rows=table)
 
 
 def _pressure_table(law: FittedLaw, table: np.ndarray) -> Card:

@@ -36,10 +36,10 @@ def cast(request: Request) -> dict[str, FittedLaw]:
             raise InputError(f"{role}: {name} has two arguments; export it as fortran, c or python")
     guessed: dict[str, str] = {}
     for name, law in request.laws.items():
-        role = None if name in named.values() else _guess(law)
-        if role and role not in named and guessed.setdefault(role, name) != name:
+        part = None if name in named.values() else _guess(law)
+        if part and part not in named and guessed.setdefault(part, name) != name:
             raise InputError(
-                f"{guessed[role]} and {name} could each be {ROLES[role]}; choose with --set {role}=NAME"
+                f"{guessed[part]} and {name} could each be {ROLES[part]}; choose with --set {part}=NAME"
             )
     fitted = {role: request.laws[name] for role, name in (guessed | named).items()}
     return fitted | {role: law for role, law in given_laws(request.extras).items() if role not in fitted}

@@ -138,7 +138,7 @@ def _at_least(piece: Piece, bound: float, rise: tuple[Piece, int] | None = None)
     if status != "unknown" or any(isinstance(n, Call) and n.operator == "jump" for n in walk(piece.tree)):
         return status, point
     if not piece.is_finite:
-        points = lattice([spread(*ends, 200) for ends in piece.box])
+        points = lattice([spread(low, high, 200) for low, high in piece.box])
         least, most = piece.natural(points, points)
         for verdict in _refuted_at(points, (most < bound - 1e-14 * abs(bound) - 1e-30) & np.isfinite(least)):
             return verdict

@@ -59,7 +59,7 @@ class Law:
                     [np.maximum(below.box, above.box)[:, 0], np.minimum(below.box, above.box)[:, 1]]
                 )
                 if (face[1] > face[0]).sum() == face.shape[1] - 1:
-                    seam = np.array([spread(*ends, 33) for ends in face.T])
+                    seam = np.array([spread(low, high, 33) for low, high in face.T])
                     before, after = (
                         (side.slopes[axis] if order else side).natural(seam, seam) for side in (below, above)
                     )

@@ -73,7 +73,7 @@ class Runs:
         return found
 
     def _algebra(self) -> Algebra:
-        laws = {**self.witnesses, **self.setting.laws}
+        laws: dict[str, Callable[..., np.ndarray]] = {**self.witnesses, **self.setting.laws}
         clamped = {
             name: partial(_clamped, laws[name], closure) for name, closure in self.setting.closures.items()
         }
