@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from permea.errors import InputError, unknown_name
 
-Source = str | PathLike[str] | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Sequence[str] | None
 """`{"dotted.key": value}`, or texts such as `dotted.key=value`."""
 
@@ -47,6 +46,9 @@ class Document:
         return dict(_copy(self.entries, describe=True))
 
 
+Source = str | PathLike[str] | Mapping[str, Any] | Document
+
+
 class Table(BaseModel):
     """A table of a document: immutable, and refusing any key it does not know."""
 
@@ -66,7 +68,7 @@ class Table(BaseModel):
 T = TypeVar("T", bound=Table)
 
 
-def read_document(source: Source | Document, overrides: Overrides = None) -> Document:
+def read_document(source: Source, overrides: Overrides = None) -> Document:
     """Read a TOML file, or copy a document or a mapping of the same form, and apply the overrides."""
     if isinstance(source, Document):
         document = Document(_copy(source.entries), source.folder, source.name)
