@@ -136,6 +136,15 @@ def test_the_command_gives_a_table_and_maps_and_a_row_for_a_bad_member(slab, tmp
     assert loaded.statistics.loc[OUTFLOW, "mean"] == pytest.approx(4.5)
 
 
+def test_a_table_may_hold_formulas_but_no_doubtful_number(ran, slab, tmp_path):
+    (tmp_path / "rows.csv").write_text("head,k\nn/a,1\npi/2,2\n3,3\n")
+    table = falling_short(slab, table=tmp_path / "rows.csv", **FV).table
+    np.testing.assert_allclose(table[OUTFLOW], [np.nan, np.pi, 9])
+    (tmp_path / "rows.csv").write_text("head;k\n1,5;0,25\n2.000;0,5\n")
+    with pytest.raises(permea.InputError, match="line 3"):
+        permea.sweep(slab, table=tmp_path / "rows.csv", **FV)
+
+
 def test_a_folder_of_realisations_gives_their_harmonic_means(ran, tmp_path):
     layers = np.random.default_rng(0).lognormal(size=(3, 6))
     (tmp_path / "k").mkdir()

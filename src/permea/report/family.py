@@ -36,7 +36,7 @@ def _members(network: FamilyNetwork) -> Picture:
     figure = new_figure(11, raster.panel_height(2.6) * count)
     figure.set_layout_engine("constrained")
     for row, panels in enumerate(figure.subplots(count, 3, squeeze=False)):
-        for axes, value in zip(panels, np.linspace(*family.ranges[row], 3), strict=True):
+        for axes, value in zip(panels, family.ranges[row] @ [[1, 0.5, 0], [0, 0.5, 1]], strict=True):
             values = np.where(np.arange(len(middle)) == row, value, middle)
             pressure = network.pressure(network.queries(raster.points, values[None]))
             raster.draw(axes, pressure, f"{family.names[row]} = {value:.4g}")

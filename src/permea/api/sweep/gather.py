@@ -54,7 +54,7 @@ def curves_of(keys: list[str], journal: Journal) -> dict[str, pd.DataFrame]:
     tables = {}
     for label, curves in found.items():
         (name, argument), ticks = label.split(" of "), curves[0][0]
-        values = np.array([np.interp(ticks, *curve, left=np.nan, right=np.nan) for curve in curves])
+        values = np.array([np.interp(ticks, x, y, left=np.nan, right=np.nan) for x, y in curves])
         tables[name] = pd.DataFrame(spread(values), index=pd.Index(ticks, name=argument))
     return tables
 

@@ -1,6 +1,7 @@
 """Who is in a sweep: the rows of a table, a set of files, or resamples of a study's data."""
 
 import glob
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -18,6 +19,8 @@ MAX_MEMBERS = 100_000
 NAME = "member"
 Files = str | PathLike[str] | Sequence[str | PathLike[str]]
 
+_NUMBER_LIKE = re.compile(r"[-+\d\s.,'()eE]*")
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -26,6 +29,16 @@ class Member:
     overrides: Overrides = None
     data: Path | None = None  # in place of a study's own
     resample: int | None = None  # numbers a bootstrap sample
+
+    def document(self, shared: Document) -> Document:
+        """Its own input, which must be one problem and not a family."""
+        own = read_document(shared, self.overrides)
+        for name in parameter_ranges(own):
+            raise InputError(
+                f"{own.name}: parameters.{name} has a range; give its values in a column {name!r} of "
+                f"--table, or one value with --set parameters.{name}=VALUE"
+            )
+        return own
 
 
 def is_study(document: Document) -> bool:
@@ -45,12 +58,6 @@ def members_of(document: Document, table: Any, files: Files | None, bootstrap: i
             raise InputError(f"--bootstrap resamples a study's data, but {document.name} is a problem file")
         _check_count(bootstrap, "--bootstrap")
         members = [Member(str(number), resample=number) for number in range(1, bootstrap + 1)]
-    if not is_study(document):
-        for name in parameter_ranges(read_document(document, members[0].overrides)):
-            raise InputError(
-                f"{document.name}: parameters.{name} has a range; give its values in a column {name!r} of "
-                f"--table, or one value with --set parameters.{name}=VALUE"
-            )
     return members
 
 
@@ -96,7 +103,7 @@ def _rows(document: Document, table: DataTable) -> list[Member]:
 
 def _shortcuts(document: Document) -> dict[str, str]:
     """The dotted key of each name that the input declares."""
-    shortcuts = {}
+    shortcuts: dict[str, str] = {}
     for key in ("parameters", "kernel.constants"):
         table: Any = document.entries
         for part in key.split("."):
@@ -110,7 +117,10 @@ def _values(table: DataTable, name: str) -> list[Any]:
     try:
         numbers = table.numbers(name).tolist()
     except InputError:
-        return list(table.labels(name))
+        labels = list(table.labels(name))
+        if all(map(_NUMBER_LIKE.fullmatch, labels)):
+            raise  # such as 2.000 among decimal commas, which is not to be guessed at
+        return labels
     return [int(number) if number.is_integer() and abs(number) < 1e15 else number for number in numbers]
 
 

@@ -122,7 +122,7 @@ def _map_grid(document: Document, members: list[Member], cells: Any) -> Grid:
     for member in members:
         try:
             with document.blamed():
-                return mesh_problem(read_problem(read_document(document, member.overrides)), counts).grid
+                return mesh_problem(read_problem(member.document(document)), counts).grid
         except InputError as error:
             first_error = first_error or error
     raise InputError(f"every member has bad input; member {members[0].name}: {first_error}")

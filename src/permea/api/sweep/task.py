@@ -9,7 +9,7 @@ import numpy as np
 
 from permea.api.sweep.members import Member, is_study
 from permea.errors import InputError, NotConverged
-from permea.io.documents import Document, read_document
+from permea.io.documents import Document
 
 if TYPE_CHECKING:
     from permea.kernels.model import Observations
@@ -46,7 +46,7 @@ def run_member(job: Job, member: Member) -> Outcome:
 
     try:
         with _ONE_AT_A_TIME, threadpool_limits(1):
-            document = read_document(job.document, member.overrides)
+            document = member.document(job.document)
             try:
                 result, status, cause = _compute(job, document, member), OK, ""
             except NotConverged as shortfall:
@@ -117,8 +117,10 @@ def _of_fit(fit: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _of_law(law: Mapping[str, Any]) -> dict[str, Any]:
     """Parameters are comparable only within a family, and those of searched expressions not at all."""
+    from permea.closures.search import EXPRESSION
+
     family = law["family"]
-    parameters = {} if family == "expression" else {family: law["parameters"]}
+    parameters = {} if family == EXPRESSION else {family: law["parameters"]}
     return {**parameters, "family": family, "formula": law["formula"]}
 
 

@@ -17,7 +17,8 @@ def outliers(family: ProblemFamily, mesh: Mesh, count: int, random: np.random.Ge
     """Each is the farthest from the corners, from some ordinary members, and from the outliers before it."""
     usual = draws(family.ranges, random)
     known = np.array([*corners(family.ranges, random), *(next(usual) for _ in range(_ORDINARY))])
-    members = np.vstack([known, random.uniform(*family.ranges.T, (_SCREENED, len(family.names)))])
+    low, high = family.ranges.T
+    members = np.vstack([known, random.uniform(low, high, (_SCREENED, len(low)))])
     features = _features(family, members, mesh, random)
     distances, found = np.full(len(members), np.inf), []
     for step in range(len(known) + count):
