@@ -33,7 +33,7 @@ def law(name, arguments, domain, text, family="expression", unit="", **parameter
 def exported(format, *laws, name="study.toml", kernel=None, tracer=None, extras=None, **options):
     study = {"kernel": kernel or {}, "tracer": tracer or {}}
     summary = {"input_name": name, "converged": True, "constants": {}, "input": study}
-    summary["kernel"] = study["kernel"].get("type", "stocks")
+    summary |= {"kernel": study["kernel"].get("type", "stocks"), "versions": {"permea": "0"}}
     result = SimpleNamespace(laws={x.closure.name: x for x in laws}, summary=summary, extras=extras or {})
     return permea.export(result, format, overrides=options)
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from permea import __version__
 from permea.closures.fitted import FittedLaw
 from permea.io.documents import Table
 from permea.io.export.given import GIVEN
@@ -47,7 +46,8 @@ class Request:
 
     def heading(self) -> list[str]:
         summary = self.summary
-        lines = [f"Exported by permea {__version__}.", "", f"Fitted to {summary['input_name']}."]
+        # A name on the first two lines could pass for Python's declaration of an encoding.
+        lines = [f"Fitted by permea {summary['versions']['permea']}.", "", f"Study: {summary['input_name']}"]
         if not summary["converged"]:
             lines.append(
                 "WARNING: the fit did not converge, or its invariants are not proved. See its report."
