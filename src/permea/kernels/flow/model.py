@@ -7,7 +7,7 @@ is the full model's own, with the full model's standard errors, for a handful of
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from permea.errors import InputError
+from permea.kernels.flow.angles import Angle
 from permea.kernels.flow.maps import maps
 from permea.kernels.flow.simulator import Point, Simulator
 from permea.kernels.flow.study import PRESSURE
@@ -39,12 +40,18 @@ class FlowModel(Model):
     """`coarseness` turns the stand-in's distance from the full solve into the full solve's own error."""
 
     def __init__(
-        self, full: Simulator, stand_in: Simulator, coarseness: float, notes: tuple[str, ...]
+        self,
+        full: Simulator,
+        stand_in: Simulator,
+        coarseness: float,
+        angles: Sequence[Angle],
+        notes: tuple[str, ...],
     ) -> None:
         study = self.study = full.study
         self.closures = (study.closure,) if study.closure else ()
         self.knots = {closure.name: (full.knots,) for closure in self.closures}
         self.observations, self.field, self._first_notes = study.observations, study.field, notes
+        self._angles = {angle.constant.name: angle for angle in angles}
         self.constants = study.constants + (study.field.weights if study.field else ())
         self.accuracy = 3e-4 if study.tracer else 1e-5
         self._full, self._coarseness = full, coarseness
@@ -118,20 +125,14 @@ class FlowModel(Model):
             refined._correct(point, exact)
         return refined
 
+    def restarts(self, constants: Values) -> Iterator[Values]:
+        """A fit can settle with K's axes crossed, or shrink to an isotropy at which no angle matters."""
+        for share in () if self.field or self.study.tracer else (1 / 3, -1 / 3):
+            for name, angle in self._angles.items():
+                yield {name: constants[name] + share * angle.period}
+
     def reported(self, constants: Values) -> Values:
-        """Each angle is turned by half turns, in radians or degrees, to lie nearest its guess."""
-        steady, numbers = self._full.steady, {**self.study.runs[0], **constants}
-        tensors = steady.tensors(numbers)
-        for angle in (x for x in self.study.constants if x.name in self.study.angle_names):
-            for period in (180.0, np.pi):
-                turned = numbers[angle.name] - period * round((numbers[angle.name] - angle.guess) / period)
-                change = steady.tensors({**numbers, angle.name: turned}) - tensors
-                if (
-                    angle.range[0] <= turned <= angle.range[1]
-                    and (1e-9 * tensors[:, 0, 0] >= abs(change).T).all()
-                ):
-                    numbers[angle.name] = turned
-        return {name: numbers[name] for name in constants}
+        return {**constants, **{name: x.wrapped(constants[name]) for name, x in self._angles.items()}}
 
     def extras(self, tables: Values, constants: Values, covariance: np.ndarray) -> Mapping[str, np.ndarray]:
         return maps(self._full, self._point(tables, constants), covariance, self.field)

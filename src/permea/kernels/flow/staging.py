@@ -10,6 +10,7 @@ from scipy.linalg import orth
 from permea.errors import InputError
 from permea.fv.meshing import mesh_problem
 from permea.fv.tpfa import has_outflow
+from permea.kernels.flow.angles import free_angles
 from permea.kernels.flow.kirchhoff import NEEDS_PRESSURE
 from permea.kernels.flow.law import names_in
 from permea.kernels.flow.model import FlowModel
@@ -39,7 +40,10 @@ def flow_model(study: FlowStudy, cells: tuple[int, ...] | None) -> FlowModel:
         raise InputError(
             f"kernel.cells: a fit takes at most {MAX_CELLS:,} cells, not {meshed.grid.cell_count:,}"
         )
-    study, knots = _completed(Steady(study, meshed.grid))
+    first = Steady(study, meshed.grid)
+    (study, knots), angles = _completed(first), list(free_angles(first))
+    unfenced = {angle.constant: angle.unfenced for angle in angles}
+    study = replace(study, constants=tuple(unfenced.get(x, x) for x in study.constants))
     full = Simulator(Steady(study, meshed.grid), knots, 2 * FIRST_STEPS if study.tracer else 0)
     notes = (
         f"The flow was solved on {meshed.grid.cell_count:,} cells.",
@@ -52,7 +56,7 @@ def flow_model(study: FlowStudy, cells: tuple[int, ...] | None) -> FlowModel:
         stand_in, ratio = _coarser(full, problem, meshed.cells)
     table, weights = np.ones(len(knots) if study.closure else 0), np.zeros(stand_in.steady.basis.shape[1])
     stand_in.run(Point(study.guesses, weights, table))  # faults of the input show here
-    return FlowModel(full, stand_in, ratio**_ORDER - 1, notes)
+    return FlowModel(full, stand_in, ratio**_ORDER - 1, angles, notes)
 
 
 def _has_own_cells(problem: Problem) -> bool:

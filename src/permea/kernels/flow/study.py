@@ -75,7 +75,10 @@ class FlowStudy:
 
     @property
     def angle_names(self) -> frozenset[str]:
-        return names_in(*(law.angle for law in self.laws if isinstance(law, Principal))) - self.drive_names
+        """Those that only the angles of K read."""
+        angles = [law.angle for law in self.laws if isinstance(law, Principal)]
+        others = [field for law in self.laws for field in law.fields if field not in angles]
+        return names_in(*angles) - names_in(*others) - self.drive_names
 
     @cached_property
     def drive_names(self) -> frozenset[str]:
