@@ -6,7 +6,7 @@ python benchmarks/discovery.py [--first SEED] [--full]
 import argparse
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -148,31 +148,33 @@ def recovery(seeds: range) -> Iterator[str]:
 
 
 def coverage(repeats: int, first: int) -> Iterator[str]:
-    yield "| law | repeats | covered, whole domain | covered, range of the data | within 1.96 standard errors |"
-    yield "|---" * 5 + "|"
+    yield "| law | runs | whole domain | range of the data | measured settings | exponent's 95% interval |"
+    yield "|---" * 6 + "|"
     random = np.random.default_rng(first)
     families, others = in_families(random), in_no_family(random)
-    for case in (families[0], families[6], others[1]):
-        everywhere, within, values, errors = [], [], [], []
+    few = [replace(families[0], settings=0.32 + 0.52 * np.linspace(0, 1, count)) for count in (3, 8)]
+    for case in (*few, families[0], families[6], others[1]):
+        shares, argument = [], case.closure["of"]
+        exponent = np.log2(case.law(1.0) / case.law(0.6))
         for repeat in range(repeats):
             result = fitted(case, case.data(random, proportional=repeat % 2 == 1, noisy_starts=False))
-            law = result.laws["f"]
-            x, ((low, high),) = law.table[case.closure["of"]], law.data_range
+            law, error = result.laws["f"], result.closures["f"]["parameter_std"].get("n")
+            x, ((low, high),) = law.table[argument], law.data_range
             covered = (law.table["low"] - 1e-12 <= case.law(x)) & (case.law(x) <= law.table["high"] + 1e-12)
-            everywhere.append(covered.mean())
-            within.append(covered[(x >= low) & (x <= high)].mean())
-            if law.family == "corey":
-                values.append(abs(law.parameters["n"] - np.log(case.law(0.6) / case.law(1.0)) / np.log(0.5)))
-                errors.append(result.closures["f"]["parameter_std"]["n"])
-        exponent = f"{np.mean(np.less(values, 1.96 * np.array(errors))):.1%}" if case.name == "corey" else ""
-        yield f"| {case.name} | {repeats} | {np.mean(everywhere):.1%} | {np.mean(within):.1%} | {exponent} |"
+            measured = np.abs(x[:, None] - case.settings).argmin(axis=0)
+            inside = law.family == case.name == "corey" and abs(law.parameters["n"] - exponent) < 1.96 * error
+            shares.append(
+                [np.mean(y) for y in (covered, covered[(x >= low) & (x <= high)], covered[measured], inside)]
+            )
+        cells = [f"{share:.1%}" if share else "" for share in np.mean(shares, axis=0)]
+        yield f"| {case.name} | {len(case.settings)} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first of the 20 seeds")
     parser.add_argument(
-        "--full", action="store_true", help="also measure coverage, over 200 repeats of three laws"
+        "--full", action="store_true", help="also measure coverage, over 200 repeats of five studies"
     )
     options = parser.parse_args()
     for line in recovery(range(options.first, options.first + 20)):

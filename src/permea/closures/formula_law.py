@@ -116,7 +116,8 @@ class FormulaLaw:
                 break
             step = np.linalg.lstsq(slopes, -misses)[0]
             for name, change in zip(self.solved, step.tolist(), strict=True):
-                values[name] += change * (abs(values[name]) or 1)
+                moved = values[name] + change * (abs(values[name]) or 1)
+                values[name] = moved if abs(moved) > 1e-7 * abs(values[name]) else 0.0
             if np.abs(step).max() < 1e-8:
                 break
         return {name: values[name] for name in self.solved}

@@ -73,9 +73,11 @@ def _invariant_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     for x in invariants:
         yield from (f"  {x['name']} is {x['status']}; try: {advice}" for advice in x["suggestions"])
     if checks:
-        yield "Worst violation in the fitted runs: " + ", ".join(
-            f"{x['name']}: {_short(x['violation'])}" for x in checks[:8]
-        )
+        worst = [
+            x["name"] + (f" (off by {_short(x['violation'])})" if x["violation"] != 0 else "")
+            for x in checks[:8]
+        ]
+        yield f"Checked on every run: {', '.join(worst)}{', ...' * (len(checks) > 8)}."
 
 
 def _with_error(value: float, std: float | None) -> str:
