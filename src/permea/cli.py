@@ -74,9 +74,10 @@ def solve(
     overrides: Set = None,
 ) -> None:
     """Solve -div(K grad u) = q."""
-    options = {"method": method, "cells": cells, "tol": tol, "time_limit": time_limit, "compare": compare}
+    options: dict[str, Any] = {"method": method, "cells": cells, "tol": tol, "time_limit": time_limit}
+    options |= {"compare": compare, "seed": seed, "overrides": overrides}
     checkpoint = Path(f"{out.absolute()}.{method.lower()}.checkpoint")  # only a recipe writes one
-    compute = partial(permea.solve, problem, seed=seed, overrides=overrides, checkpoint=checkpoint, **options)
+    compute = partial(permea.solve, problem, checkpoint=checkpoint, **options)
     _run(out, lambda bar: compute(progress=bar))
     checkpoint.unlink(missing_ok=True)
 

@@ -227,3 +227,9 @@ def test_a_source_that_jumps():
     problem = {"domain": SQUARE, "permeability": {"scalar": 1}, "boundary": [{"on": "xmin", "pressure": 0}]}
     solution = solve({**problem, "source": {"rate": "where(x < 0.37, 2, 0)"}}, tol=1e-3)
     check(solution, lambda x, y: 0.37**2 - np.maximum(0.37 - x, 0) ** 2, 1e-3)
+
+
+def test_a_source_that_cancels_to_round_off():
+    problem = {"domain": SQUARE, "permeability": {"scalar": 1}, "boundary": LEFT_TO_RIGHT}
+    solution = solve({**problem, "source": {"rate": "sin(3*x + y)^2 + cos(3*x + y)^2 - 1"}})
+    check(solution, lambda x, y: 1 - x, 1e-9)

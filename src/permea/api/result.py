@@ -22,7 +22,7 @@ def summarise(kind: str, document: Document, seed: int | None, **findings: Any) 
     """A result's summary: the findings, and what is needed to repeat them, in plain JSON types."""
     used = [name for name in ("numpy", "scipy", "jax") if name in sys.modules]
     versions = {name: sys.modules[name].__version__ for name in used}
-    record = {
+    record: dict[str, Any] = {
         "format": folders.FORMAT,
         "kind": kind,
         **findings,

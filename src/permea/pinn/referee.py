@@ -77,8 +77,10 @@ class Referee:
             finer, around = mesh.refined(rounds, self._metric), mesh.sum_at_nodes(bracket.energy_gaps)
             if mesh.dimension == 2:
                 finer, before = finer.graded(_singular(before, around), _GRADING, self._metric), around
-            if len(finer) > self._capacity:
-                return False
+            while len(finer) > self._capacity:  # spend what is left on the worst cells
+                finer = mesh.refined(rounds := rounds - 1, self._metric)
+                if len(finer) < 1.05 * len(mesh):
+                    return False
             self._progress(f"checking: {len(finer):,} cells, gap {bracket.gap:.1e}", 0.1)
             self.bracket = self._solved(finer)
         return True
@@ -92,8 +94,9 @@ class Referee:
 
     @property
     def doubt(self) -> float:
-        """The share of the sources and outflows that both solutions may have wrong."""
-        return max(self._unseen, self.bracket.sampled.source_error)
+        """The relative error that both solutions may share, from sources and outflows that they have wrong."""
+        rough = max(self.misfit - 1e-4, self.bracket.sampled.source_error)
+        return max(self._unseen, rough * self.bracket.sway)
 
     @property
     def own_error(self) -> float:
@@ -143,7 +146,7 @@ class Referee:
         for party, of_cells in zip(self.scouts, misfits, strict=True):
             if self._is_rate(party):
                 misfit = max(misfit, of_cells.max())
-                doubt = max(doubt, party.spikes / (party.magnitude or 1.0) - 1e-6, of_cells.max() - 1e-4)
+                doubt = max(doubt, party.spikes / (party.magnitude or 1.0) - 1e-6)
         source, bounds = self.problem.source, self.problem.domain.bounds
         if not (self.bracket.variation or sampled.sources.any()):  # is it truly zero, or just narrow?
             proved = all(has_sign(source, bounds, sign, self.problem.contains) for sign in (-1, 1))

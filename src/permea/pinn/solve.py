@@ -99,10 +99,10 @@ def _cautions(referee: Referee) -> list[str]:
     cautions = []
     if referee.bracket.energy_gap > 5 * FLOW_GAP:
         cautions.append(
-            f"Flow rates may be off by {100 * referee.bracket.energy_gap:.2g}% or more: the mesh could not be "
-            "refined further. Where the given pressure jumps, the true rate is infinite."
+            f"Flow rates may be off by {100 * referee.bracket.energy_gap:.2g}% or more: the mesh could "
+            "not be refined further. Where the given pressure jumps, the true rate is infinite."
         )
-    if referee.misfit > 10 * _BALANCE:
+    if referee.misfit * referee.bracket.sway > 10 * _BALANCE:
         cautions.append(
             f"The flux's mesh follows the source only to {referee.misfit:.0e} of its total in one cell; "
             "a control volume that cuts such a cell balances no better."

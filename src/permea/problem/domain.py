@@ -42,7 +42,9 @@ class Box:
             for end, suffix in enumerate(("min", "max")):
                 face = self.bounds.copy()
                 face[axis] = self.bounds[axis, end]
-                sides.append(Side((AXES[axis] + suffix, "outer"), *face.T, direction * (2 * end - 1)))
+                sides.append(
+                    Side((AXES[axis] + suffix, "outer"), face[:, 0], face[:, 1], direction * (2 * end - 1))
+                )
         return tuple(sides)
 
     @property

@@ -25,7 +25,7 @@ class Principal:
         dimension = points.shape[1]
         values = np.stack([value(points) for value in self.values], axis=1)
         _require(
-            self.key, (values > 0).all(axis=1), points, values, "must be positive, for a positive definite K"
+            self.key, values.min(axis=1) > 0, points, values, "must be positive, for a positive definite K"
         )
         tensors = values[:, :, None] * np.eye(dimension)
         if self.angle.constant != 0:

@@ -36,7 +36,7 @@ class Survey:
 def gauss_rule(low: np.ndarray, high: np.ndarray, order: int = ORDER) -> tuple[np.ndarray, np.ndarray]:
     """Points (boxes, n, dimension) and weights (boxes, n) on boxes, which may all be flat along an axis."""
     nodes, weights = legendre.leggauss(order)
-    wide = (high > low).any(axis=0)
+    wide = np.asarray((high > low).any(axis=0))
     unit = np.array(list(product(*[(nodes + 1) / 2 if axis else [0.0] for axis in wide])))
     shares = np.prod(list(product(*[weights / 2] * wide.sum())), axis=1)
     size = high - low
@@ -46,7 +46,7 @@ def gauss_rule(low: np.ndarray, high: np.ndarray, order: int = ORDER) -> tuple[n
 def halve(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The children of boxes, each box's together. A flat axis is not split."""
     upper = np.array(
-        list(product(*[(False, True) if wide else (False,) for wide in (high > low).any(axis=0)]))
+        list(product(*[(False, True) if wide else (False,) for wide in (high - low).max(axis=0) > 0]))
     )
     low, middle, high = low[:, None], (low + high)[:, None] / 2, high[:, None]
     shape = (-1, low.shape[-1])
@@ -82,8 +82,10 @@ def survey(
             break
         settled += level.magnitudes[~level.split].sum()
         low, high = halve(low[level.split], high[level.split])
-    hidden, volumes = level.hidden[level.split], gauss_rule(low, high, 1)[1][level.split, 0]
-    spikes = hidden[hidden > 2 * max(level.tallest for level in levels) * volumes].sum()
+    hidden = level.hidden * level.split
+    # The slack of interval arithmetic shrinks with the cells; a spike keeps its height.
+    steady = level.heights.max() > 0.7 * levels[max(len(levels) - 2, 0)].heights.max()
+    spikes = steady * hidden[level.heights > 2 * max(level.tallest for level in levels)].sum()
     level.split = level.rough = np.zeros(len(low), dtype=bool)
     return _pruned(levels, children, hidden.sum(), spikes)
 
@@ -102,6 +104,11 @@ class _Level:
     hidden: np.ndarray  # the integral that could lie between the samples
     rough: np.ndarray
     split: np.ndarray
+
+    @property
+    def heights(self) -> np.ndarray:
+        """How far the field could stray from the samples."""
+        return np.asarray(self.hidden / gauss_rule(self.low, self.high, 1)[1][:, 0])
 
     @classmethod
     def sample(

@@ -64,7 +64,7 @@ def _rock(raster: Raster, pixels: Mapping[str, np.ndarray], by_network: bool) ->
         np.divide(values[:, 0].clip(0), values[:, 1], out=np.zeros(len(values)), where=values[:, 1] > 0)
     )
     angles, size = np.degrees(np.arctan2(vectors[:, 1, 1], vectors[:, 0, 1])), 0.8 * _PANEL / _GLYPHS
-    style = {"facecolor": "none", "edgecolor": "white", "linewidth": 0.8, "units": "inches"}
+    style: dict[str, Any] = {"facecolor": "none", "edgecolor": "white", "linewidth": 0.8, "units": "inches"}
     left.add_collection(
         EllipseCollection(
             np.full_like(widths, size),

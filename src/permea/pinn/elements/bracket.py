@@ -61,6 +61,15 @@ class Bracket:
         """The squared relative gap in energy: about the relative error of a flow rate, at worst."""
         return float(self.energy_gaps.sum()) / (self.energy or 1.0)
 
+    @property
+    def sway(self) -> float:
+        """A generous bound, up to 1, on the share of the pressure that sources and given outflows cause."""
+        sampled = self.sampled
+        rates = abs(sampled.sources[:, 0]).sum() + abs(sampled.rim_data[~sampled.has_pressure, 0]).sum()
+        tightest = np.einsum("cqii->cqi", sampled.conductances).min()
+        rise = 1e3 * rates / tightest * np.sqrt(sampled.mesh.volumes.sum())
+        return float(rise / self.variation) if rise < self.variation else 1.0
+
     @cached_property
     def outflows(self) -> np.ndarray:
         """Through each face of each cell."""

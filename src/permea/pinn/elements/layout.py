@@ -29,12 +29,12 @@ def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
             cuts[axis].append(ends)
     for law in (law for law in problem.laws if isinstance(law, Cells)):
         for axis, count in enumerate(law.shape):
-            cuts[axis].append(np.linspace(*bounds[axis], count + 1))
+            cuts[axis].append(np.linspace(bounds[axis, 0], bounds[axis, 1], count + 1))
     ticks = [_ticks(np.concatenate(cuts[axis]), bounds, axis) for axis in range(problem.dimension)]
     if (count := prod(len(axis) - 1 for axis in ticks)) > MAX_BOXES[problem.dimension]:
         raise InputError(
-            f"method: a network takes at most {MAX_BOXES[problem.dimension]:,} cells in {problem.dimension}D, "
-            f"and this problem has {count:,}; use the method fv"
+            f"method: a network takes at most {MAX_BOXES[problem.dimension]:,} cells "
+            f"in {problem.dimension}D, and this problem has {count:,}; use the method fv"
         )
     rings = [shape.outer for shape in shapes if isinstance(shape, Polygon)]
     rings += [Circle(centre, radius).as_polygon(circle_sides).outer for centre, radius in found.circles]

@@ -96,7 +96,7 @@ class Mesh:
         """Halve the cells around those nodes so many times."""
         mesh = self
         for _ in range(halvings if len(nodes) else 0):
-            mesh = mesh.refined(np.isin(mesh.cells, nodes).any(axis=1) * self.dimension, metric)
+            mesh = mesh.refined(np.where(np.isin(mesh.cells, nodes).any(axis=1), self.dimension, 0), metric)
         return mesh
 
     def refined(self, rounds: np.ndarray, metric: np.ndarray) -> Self:

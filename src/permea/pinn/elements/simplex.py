@@ -67,7 +67,7 @@ class Basis:
 @cache
 def _orthonormaliser(basis: Basis) -> np.ndarray:
     points, weights = quadrature(basis.dimension, basis.degree + 2)
-    triangle = np.linalg.qr(basis.monomials(points).T * np.sqrt(weights)[:, None], mode="r")
+    triangle = np.linalg.qr(basis.monomials(points).T * np.sqrt(weights)[:, None]).R
     return np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])
 
 

@@ -10,7 +10,7 @@ from permea.pinn.gaussian.fit import Fit, outputs, ridged
 from permea.pinn.gaussian.units import Units
 
 _CANDIDATES_PER_UNIT = 10
-_WIDTHS = (0.4, 5.0)  # of most candidates, over the size of the cell around them
+_NARROWEST, _WIDEST = 0.4, 5.0  # of most candidates, over the size of the cell around them
 
 
 def draw(pool: Rows, measures: list[np.ndarray], count: int, random: np.random.Generator) -> Rows:
@@ -56,7 +56,7 @@ def _candidates(
     """Units at rows with large residuals: round, stretched along the flow, or shaped like a neighbour."""
     rows = random.choice(len(fit.rows), count, p=fit.residuals**2 / fit.cost)
     centres, sizes = fit.rows.operator.points[rows], fit.rows.sizes[rows]
-    widths = sizes * np.exp(random.uniform(*np.log(_WIDTHS), count))
+    widths = sizes * np.exp(random.uniform(np.log(_NARROWEST), np.log(_WIDEST), count))
     widths = np.where(
         random.random(count) < 0.15, sizes ** random.random(count), widths
     )  # up to the domain's

@@ -24,7 +24,7 @@ _BEST_GAIN = 5.0  # by which a stage may be hoped to divide the error
 
 
 def train(referee: Referee, tolerance: float, seed: int, deadline: float, progress: Progress) -> Trained:
-    """It is not `finished` if the deadline passes, or the largest network allowed cannot meet the tolerance."""
+    """It is not `finished` if the deadline passes, or the largest network allowed falls short."""
     problem, random = referee.problem, np.random.default_rng(seed)
     bounds, sampled = problem.domain.bounds, referee.bracket.sampled
     origin, length = bounds.mean(axis=1), float(np.ptp(bounds, axis=1).max())
