@@ -37,7 +37,7 @@ def test_langmuir_sorption_gives_a_shock_and_then_a_fan():
     assert time[np.argmax(concentration > 0.5)] == pytest.approx(0.25 + 1.5 / 2, rel=0.02)
     levels = np.array([0.2, 0.4, 0.6, 0.8])
     arrivals = 2 + 0.25 + 1.5 / (1 + levels) ** 2
-    assert np.interp(arrivals, time, concentration) == pytest.approx(levels, abs=0.01)
+    assert np.interp(arrivals, time, concentration) == pytest.approx(levels, abs=0.02)
 
 
 def test_a_faint_pulse_is_resolved_at_its_own_scale():

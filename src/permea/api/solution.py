@@ -106,7 +106,7 @@ class Solution(Result):
         if "tracer" in summary:
             import pandas as pd
 
-            curves = pd.read_csv(folder / _CURVES, float_precision="round_trip")
+            curves = pd.read_csv(folder / _CURVES, dtype=object).astype(float)  # Python reads every digit
         return cls(summary, load_grid(folder / _GRID), cell_data, face_flux, field, curves)
 
     def _locate(self, points: np.ndarray) -> np.ndarray:

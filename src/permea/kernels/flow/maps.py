@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from permea.grids.arrays import to_arrays
+from permea.kernels.flow.darcy import point_gauges
 from permea.kernels.flow.field import SmoothField
 from permea.kernels.flow.simulator import Point, Simulator, level_name
 from permea.kernels.flow.steady import difference
@@ -27,8 +28,9 @@ def maps(
     if potential := simulator.potential(numbers, point):
         pressure = potential.inverse(pressure)
     elif (level := numbers.get(level_name(study, 0))) is not None:
-        first = (study.observations.run == 0) & (study.sites.quantity == PRESSURE)
-        pressure += level + np.mean(solved.readings[first[steady.rows(0)]] - pressure[steady.cells[first]])
+        first = np.flatnonzero((study.observations.run == 0) & (study.sites.quantity == PRESSURE))[:1]
+        gauge = point_gauges(solved.medium.halves, steady.cells[first], study.sites.point[first])
+        pressure += level - gauge @ state.pressure
     tensors = steady.tensors(numbers) * np.exp(steady.basis @ point.weights)[:, None, None]
     cells = {
         "pressure": pressure,
