@@ -94,7 +94,7 @@ class Referee:
 
     @property
     def doubt(self) -> float:
-        """The relative error that both solutions may share, from sources and outflows that they have wrong."""
+        """The relative error that both solutions may share, by having sources or outflows wrong."""
         rough = max(self.misfit - 1e-4, self.bracket.sampled.source_error)
         return max(self._unseen, rough * self.bracket.sway)
 
