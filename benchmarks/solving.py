@@ -1,4 +1,4 @@
-"""Whole `permea solve` commands by network, beside the classical solve that referees them. Needs ../shared."""
+"""Whole commands by network, beside the classical solve that referees them. Needs ../shared."""
 
 import json
 import re
@@ -96,14 +96,15 @@ def main(folder: Path) -> None:
         if name in known:
             inside = np.isfinite(known[name])
             truth = known[name][inside]
-            error = f"{np.linalg.norm(solution.pressure_at(CENTRES[inside]) - truth) / truth.std() / len(truth) ** 0.5:.1e}"
+            misfit = solution.pressure_at(CENTRES[inside]) - truth
+            error = f"{np.sqrt(np.mean(misfit**2)) / truth.std():.1e}"
         elif name.startswith("SPE10"):
             error = f"k_x = {50 * solution.boundary_outflow['xmax']:.1f} mD"
         classical = timed(partial(referee_alone, files[name], solution.tol))[1]
         print(
             f"| {name} | {solution.tol:.0e} | {run.status} | {solution.field.network.kind} | {error} "
-            f"| {solution.error_estimate:.1e} | {run.seconds:.1f} | {run.gigabytes:.1f} | {solution.seconds:.1f} "
-            f"| {classical:.1f} |"
+            f"| {solution.error_estimate:.1e} | {run.seconds:.1f} | {run.gigabytes:.1f} "
+            f"| {solution.seconds:.1f} | {classical:.1f} |"
         )
     points = np.random.default_rng(0).random((1_000_000, 2))
     sampling = {
