@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from permea.errors import InputError
 from permea.kernels.model import STARTS, Closure, Model, Values
 
 _SCATTERED = 16
+_ROUNDS, _RESTARTS = 5, 3  # of scattered guesses, and of the kernel's own
 _POWERS = sorted(range(-14, 13), key=abs)
 
 
@@ -28,15 +29,30 @@ def first_fit(model: Model, random: np.random.Generator) -> Trial:
             if closure.start is None:
                 hypothesis = _best_size(closure, hypothesis, noise)
     best = train(hypothesis, noise)
-    for other in _other_guesses(hypothesis, noise, random, desperate=best is None):
-        rival = train(other, noise, rival=0.8 * best.point.cost if best else np.inf)
-        if rival and (best is None or rival.point.cost < 0.9 * best.point.cost):
-            best = rival
+    for _ in range(_ROUNDS if model.cheap else 1):
+        best = _best_of(best, _other_guesses(hypothesis, noise, random, desperate=best is None), noise)
+        if best and noise.updated(best.point.predicted, best.leverage()).redundancy == 1:
+            break  # the residuals show no pattern
     if best is None:
         raise InputError(
             "the kernel gives no finite result at the guesses or near them: check the guesses, "
             "the time step, and rates that divide by zero or take the root or logarithm of a negative number"
         )
+    for _ in range(_RESTARTS):
+        if noise.stated.all() and best.point.cost < noise.count:
+            break
+        before, changes = best, model.restarts(best.hypothesis.constants(model))
+        best = _best_of(before, (before.hypothesis.with_laws({}, x) for x in changes), noise) or before
+        if best is before:
+            break
+    return best
+
+
+def _best_of(best: Trial | None, others: Iterable[Hypothesis], noise: Noise) -> Trial | None:
+    for other in others:
+        rival = train(other, noise, rival=0.8 * best.point.cost if best else np.inf)
+        if rival and (best is None or rival.point.cost < 0.9 * best.point.cost):
+            best = rival
     return best
 
 

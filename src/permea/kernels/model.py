@@ -164,6 +164,10 @@ class Model(ABC):
         """The model of some of the runs, on which a large study screens its candidates."""
         return None
 
+    def restarts(self, constants: Values) -> Iterator[Values]:
+        """Changes to fitted constants that may lead out of a local minimum."""
+        return iter(())
+
     def reported(self, constants: Values) -> Values:
         """The same constants in the form to show, such as an angle within one turn."""
         return constants
