@@ -91,7 +91,7 @@ def test_the_papers_third_case_has_its_counts_weights_and_two_networks():
     recipe, units = settled(RECIPES["pinn-mono"], joined=True), Units.of(posed)
     equation, pressure, interface = loss_terms(posed, recipe, units, 0)
     assert (units.length, units.permeability, units.pressure, units.datum) == (1, 1, 1, 0)
-    assert (recipe.penalty.weight, [stage.steps for stage in recipe.stages]) == (50, [10_000, 2500])
+    assert (recipe.penalty.weight, [stage.steps for stage in recipe.stages]) == (50, [10_000, 20 * 2500])
     assert [len(term.points) for term in (equation, pressure, interface)] == [9999, 1000, 2000]
     assert interface.share == 50 / 2000
     assert (interface.points == 0.5).any(axis=1).all()
@@ -150,6 +150,17 @@ def test_lbfgs_finds_the_bottom_of_rosenbrocks_valley():
     path = list(optimisers.steps(LBFGS(memory=5), Rosenbrock(), {"weights": np.full(6, -1.2)}))
     assert len(path) < 150
     np.testing.assert_allclose(path[-1][1]["weights"], 1, atol=1e-7)
+
+
+def test_lbfgs_finds_a_well_far_narrower_than_its_first_trial():
+    class Steep:
+        def value_and_gradient(self, weights):
+            return float(np.float32(np.log1p(1e16 * weights @ weights))), 2e16 * weights / (
+                1 + 1e16 * weights @ weights
+            )
+
+    path = list(optimisers.steps(LBFGS(), Steep(), {"weights": np.array([1e-8, 2e-8])}))
+    assert path[-1][0] < 1e-3
 
 
 EXACT = {

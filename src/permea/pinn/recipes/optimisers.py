@@ -19,6 +19,7 @@ Steps = Generator[tuple[float, State], None, None]
 
 _DECAYS = (0.9, 0.999)  # PyTorch's defaults for Adam
 _EPSILON = 1e-8
+_LEAST_SHRINK = 1e-10
 
 
 def steps(stage: Stage, loss: Loss, state: State) -> Steps:
@@ -49,14 +50,13 @@ def _adam(stage: Adam, loss: Loss, state: State) -> Steps:
 def _lbfgs(stage: LBFGS, loss: Loss, state: State) -> Steps:
     evaluate = lru_cache(2)(lambda key: loss.value_and_gradient(np.frombuffer(key)))
     weights = state["weights"]
-    pairs = {
-        name: pair for name, pair in state.items() if name != "weights"
-    }  # each step and its change of gradient
-    while True:
+    pairs = {name: state[name] for name in state.keys() - {"weights"}}  # a step and its change of gradient
+    shrink = 1.0  # of the first trial: the line search alone cannot shorten one by many powers of ten
+    while shrink > _LEAST_SHRINK:
         value, gradient = evaluate(weights.tobytes())
         if not gradient.any():
             return
-        direction = -_inverse_hessian_times(gradient, [pairs[name] for name in sorted(pairs, key=int)])
+        direction = -shrink * _inverse_hessian_times(gradient, [pairs[n] for n in sorted(pairs, key=int)])
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a failure gives None
             length, *_ = line_search(
                 lambda x: evaluate(x.tobytes())[0],
@@ -71,16 +71,14 @@ def _lbfgs(stage: LBFGS, loss: Loss, state: State) -> Steps:
         reached, slope = evaluate(moved.tobytes())
         pair = np.stack([moved - weights, slope - gradient])
         if not reached < value:
-            if not pairs:
-                return
-            pairs = {}
+            pairs, shrink = {}, 1.0 if pairs else shrink * 1e-3
             continue
         if pair[0] @ pair[1] > 0:
             number = max(map(int, pairs), default=0) + 1
             pairs = {name: old for name, old in pairs.items() if int(name) > number - stage.memory} | {
                 str(number): pair
             }
-        weights = moved
+        weights, shrink = moved, 1.0
         yield reached, {"weights": weights, **pairs}
 
 

@@ -39,9 +39,12 @@ class Adam:
 
 @dataclass(frozen=True)
 class LBFGS:
-    """L-BFGS with a strong Wolfe line search, on a loss in single precision."""
+    """L-BFGS with a strong Wolfe line search, on a loss in single precision.
 
-    steps: Setting = ByLayout(500, 2500)
+    The paper's 500 and 2500 iterations are read as calls of PyTorch's optimiser, which take 20 steps each.
+    """
+
+    steps: Setting = ByLayout(20 * 500, 20 * 2500)
     memory: int = 100
 
 

@@ -90,7 +90,7 @@ def train(
     failure = _follow(recipe, loss, run, deadline, progress, save, notes)
     save()
     if checkpoint and failure and time.monotonic() > deadline:
-        notes.append("The same command goes on from the checkpoint.")
+        failure += " Run it again to go on from its checkpoint."
     regions = tuple(
         (region.shape, int(network))
         for region, network in zip(problem.regions, networks[1:], strict=True)

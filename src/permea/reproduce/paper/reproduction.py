@@ -56,7 +56,7 @@ def reproduce(
     lines = [
         f"SHORTENED: the recipes took {SHORT:.0%} of their steps, so their rows do not test the paper's."
         if short
-        else "The recipes ran their full published schedules.",
+        else "No recipe was shortened.",
         *unsound,
     ]
     if reused := sum(one.reused for one in runs.values()):
