@@ -14,7 +14,7 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.expressions import constant
 from permea.io.documents import Document, Table, validate
-from permea.io.study_data import _check_keys, _tables
+from permea.io.study_data import MeasurementsTable, _check_keys, _tables
 from permea.io.study_tables import Finite
 from permea.io.tables import DataTable
 from permea.kernels.flow.study import CONCENTRATION, OUTFLOW, PRESSURE, Sites
@@ -27,9 +27,7 @@ MAX_OBSERVATIONS, MAX_RUNS = 100_000, 200
 _LEAST_SHARE = 0.01  # of a series' largest value: noise in percent stops shrinking there
 
 
-class _DataTable(Table):
-    file: Any = None
-    columns: dict[str, str] = Field(default_factory=dict)
+class _DataTable(MeasurementsTable):
     noise: Any = None
     inputs: dict[str, Finite] = Field(default_factory=dict)
     hold_out: list[str | int] = Field(default_factory=list)
@@ -108,7 +106,7 @@ def _series(
         if not len(rows):
             continue
         part = pd.DataFrame({"series": name, "quantity": quantity, "opening": opening, "value": values[rows]})
-        part["origin"] = [table.where(row) for row in rows]
+        part["origin"] = [table.where(row) for row in rows.tolist()]
         part["time"] = column("time", rows) if quantity == CONCENTRATION else 0.0
         _refuse(part, part.time < 0, "time is negative, but the tracer starts at 0")
         for axis in axes:

@@ -45,9 +45,10 @@ def read_additions(
     """The k(u) and the tracer. In a study their formulas may read the names `given` and `unknown`."""
     filled = with_values_filled_in(document)
     tables = validate(_Tables, filled.without(filled.entries.keys() - set(ADDED_TABLES)))
+    names = [*given, *unknown]
     with document.blamed():
-        k = tables.nonlinear and _law(tables.nonlinear.k, "nonlinear.k", "u", [*given, *unknown])
-        return k, tables.tracer and _tracer(tables.tracer, problem, given, [*given, *unknown])
+        k = _law(tables.nonlinear.k, "nonlinear.k", "u", names) if tables.nonlinear else None
+        return k, _tracer(tables.tracer, problem, given, names) if tables.tracer else None
 
 
 def _law(source: Any, key: str, argument: str, names: Collection[str]) -> Law:

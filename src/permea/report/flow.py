@@ -54,7 +54,8 @@ def flow_blocks(
         raster.draw(axes, 0 * raster.cells, "measured less fitted pressure", "RdBu_r", (-largest, largest))
         axes.autoscale(False)
         colours = axes.images[0].to_rgba(misfit.to_numpy())
-        axes.scatter(*extras["points"][gauged][:, shown].T, c=colours, edgecolors="k", linewidths=0.5)
+        x, y = extras["points"][gauged][:, shown].T
+        axes.scatter(x, y, c=colours, edgecolors="k", linewidths=0.5)
     caption += " Dots are where the measurements were made." * bool(len(points))
     caption += " The flow is that of the first run." * (summary["runs_fitted"] > 1)
     return [Picture("The fitted flow", figure, caption + raster.note)]
@@ -83,6 +84,12 @@ def _draw_directions(axes: Axes, raster: Raster, tensors: np.ndarray) -> bool:
     oblong = values[:, 1] > _LEAST_RATIO * values[:, 0]
     if oblong.any():
         points = raster.points[picked][oblong][:, ["xyz".index(label) for label in raster.labels]]
-        stroke = {"headwidth": 0, "headlength": 0, "headaxislength": 0, "pivot": "middle", "width": 0.005}
+        stroke: dict[str, Any] = {
+            "headwidth": 0,
+            "headlength": 0,
+            "headaxislength": 0,
+            "pivot": "middle",
+            "width": 0.005,
+        }
         axes.quiver(*points.T, *vectors[oblong, :, 1].T, angles="xy", color="tab:red", scale=20, **stroke)
     return bool(oblong.any())
