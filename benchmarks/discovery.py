@@ -143,7 +143,8 @@ def recovery(seeds: range) -> Iterator[str]:
         x = np.linspace(*law.data_range[0], 200)
         error = np.abs(law(x) - case.law(x)).max() / np.ptp(case.law(x))
         recovered += error <= 0.02
-        yield f"| {seed} | {case.name} | {law.family} | {100 * error:.2f} | {result.converged} | {seconds:.1f} |"
+        cells = seed, case.name, law.family, f"{100 * error:.2f}", result.converged, f"{seconds:.1f}"
+        yield f"| {' | '.join(map(str, cells))} |"
     yield f"\n{recovered} of {len(seeds)} are within 2%.\n"
 
 

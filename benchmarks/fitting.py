@@ -5,17 +5,14 @@ python benchmarks/fitting.py [--full]
 
 import argparse
 import json
-import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from timing import command, timed
 
 import permea
 from permea.closures.learning import train_free_form
@@ -26,21 +23,13 @@ NOTEBOOK_SECONDS, NOTEBOOK_TRAINING_SECONDS = 42.0, 38.0  # the notebook's own, 
 STEPS = 100
 
 
-def command(study: Path, cache: Path, *options: str) -> tuple[str, float]:
+def measured(study: Path, cache: Path, *options: str) -> tuple[str, float]:
     """Cells of a table's row, and the wall time."""
-    out, start = study.parent / "out", time.monotonic()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "permea", "fit", study, "--out", out, *options],
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode, seconds = os.waitstatus_to_exitcode(status), time.monotonic() - start
+    out = study.parent / "out"
+    run = command("fit", study, "--out", out, *options, JAX_COMPILATION_CACHE_DIR=str(cache))
     (law,) = json.loads((out / "summary.json").read_text())["closures"].values()
     shutil.rmtree(out)
-    cost = f"{seconds:.1f} | {usage.ru_utime + usage.ru_stime:.1f} | {usage.ru_maxrss / 2**20:.2f}"
-    return f"{cost} | {process.returncode} | `{law['formula'][:60]}`", seconds
+    return f"{run.seconds:.1f} | {run.gigabytes:.2f} | {run.status} | `{law['formula'][:60]}`", run.seconds
 
 
 def saturation_runs(count: int, random: np.random.Generator) -> tuple[dict[str, np.ndarray], Callable]:
@@ -84,26 +73,22 @@ def write_runs(path: Path, example: str, count: int, noise: float, noisy_starts:
 
 def training_seconds(study: Path) -> float:
     """Of the free-form law, once the rollout is compiled."""
-    model, times = read_study(study)[0], []
-    for _ in range(4):
-        start = time.monotonic()
-        train_free_form(model, np.random.default_rng(0), silent)
-        times.append(time.monotonic() - start)
-    return float(np.median(times[1:]))
+    model = read_study(study)[0]
+    return timed(lambda: train_free_form(model, np.random.default_rng(0), silent), repeats=4)[1]
 
 
 def report(folder: Path, full: bool) -> Iterator[str]:
     studies = {name: permea.example(name, folder) for name in ("saturation", "growth")}
-    yield "| fit | wall s | CPU s | peak GB | exit | law |\n" + "|---" * 6 + "|"
-    cells, cold = command(studies["saturation"], folder / "kept")
+    yield "| fit | seconds | peak GB | exit | law |\n" + "|---" * 5 + "|"
+    cells, cold = measured(studies["saturation"], folder / "kept")
     yield f"| the notebook's case, cold cache | {cells} |"
-    yield f"| the same, warm cache | {command(studies['saturation'], folder / 'kept')[0]} |"
+    yield f"| the same, warm cache | {measured(studies['saturation'], folder / 'kept')[0]} |"
     cases = [("saturation", 1000, 0.01, False), ("saturation", 10_000, 0.01, False)]
     more = [("saturation", 10_000, 0.0, False), ("saturation", 10_000, 0.01, True)]
     more += [("growth", 10_000, 0.01, False), ("growth", 10_000, 0.01, True)]
     for index, (example, count, noise, noisy_starts) in enumerate(cases + more * full):
         write_runs(folder / "runs.csv", example, count, noise, noisy_starts)
-        cells, _ = command(studies[example], folder / f"cold{index}", "--data", str(folder / "runs.csv"))
+        cells, _ = measured(studies[example], folder / f"cold{index}", "--data", str(folder / "runs.csv"))
         title = f"{example}, {count:,} runs of {STEPS} steps, {noise:.0%} noise"
         yield f"| {title}{', noisy starts' * noisy_starts} | {cells} |"
     training = training_seconds(studies["saturation"])

@@ -74,6 +74,7 @@ def descend(
     beyond bounds, `solve_step(damped normal matrix, gradient, parameters)` gives each step instead.
     """
     start = np.clip(np.asarray(start, dtype=float), lower, upper)
+    low, high = np.asarray(lower), np.asarray(upper)
     curvature = np.zeros_like(start)
 
     def model_at(parameters: Array) -> Quadratic[Array] | None:
@@ -81,7 +82,7 @@ def descend(
         cost, gradient = _cost(values), values @ jacobian
         if not (0 < cost < np.inf and np.isfinite(gradient).all()):
             return None
-        held = ((parameters <= lower) & (gradient > 0)) | ((parameters >= upper) & (gradient < 0))
+        held = ((parameters <= low) & (gradient > 0)) | ((parameters >= high) & (gradient < 0))
         if held.any():
             jacobian, gradient = jacobian * ~held, gradient * ~held
         if not gradient.any():

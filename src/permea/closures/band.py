@@ -6,7 +6,7 @@ be; where they are silent, as rough as any law in practice. What the closure dec
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import stdtrit
@@ -94,7 +94,7 @@ def _tightened(
 _MIRRORED = {"increasing": "decreasing", "decreasing": "increasing", "convex": "concave", "concave": "convex"}
 
 
-def _raised(low: np.ndarray, x: np.ndarray, words: list[str], max_slope: float | None) -> np.ndarray:
+def _raised(low: np.ndarray, x: np.ndarray, words: Sequence[str], max_slope: float | None) -> np.ndarray:
     """The least that a law of this shape can be, if it is nowhere below `low`."""
     if "increasing" in words:
         low = np.maximum.accumulate(low)

@@ -10,7 +10,7 @@ import numpy as np
 from permea.closures.band import Posterior
 from permea.closures.fitted import FittedLaw
 from permea.closures.noise import Noise
-from permea.closures.objective import Objective
+from permea.closures.objective import Objective, triangular
 from permea.kernels.model import STARTS
 
 _SAMPLED_RUNS = 64
@@ -31,7 +31,7 @@ def suggest(
     network, model = posterior.network, posterior.network.noise.model
     if len(model.observations.run_names) > _SAMPLED_RUNS:
         model = model.subset(np.arange(_SAMPLED_RUNS)) or model
-    doubt = np.linalg.qr(np.vstack([_doubt(posterior, law) for law in laws.values()]), mode="r")
+    doubt = triangular(np.vstack([_doubt(posterior, law) for law in laws.values()]))
     numbers = {name: x for name, x in network.hypothesis.numbers.items() if name != STARTS}
     hypothesis, best = replace(network.hypothesis, numbers=numbers, noisy_starts=False, empty=()), None
     for proposal, settings in model.proposals(random):
@@ -48,7 +48,7 @@ def suggest(
                 (doubt**2).sum(), 1e-300
             )
             narrowing = float(1 - np.sqrt(max(1 - explained, 0)))
-            if best is None or narrowing > best.narrowing:
+            if best is None or narrowing > (best.narrowing or 0):
                 best = Suggestion({name: float(x[run]) for name, x in settings.items()}, narrowing)
     if best and best.settings:
         return best

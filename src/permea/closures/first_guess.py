@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,10 +30,14 @@ def first_fit(model: Model, random: np.random.Generator) -> Trial:
             if closure.start is None:
                 hypothesis = _best_size(closure, hypothesis, noise)
     best = train(hypothesis, noise)
-    for _ in range(_ROUNDS if model.cheap else 1):
-        best = _best_of(best, _other_guesses(hypothesis, noise, random, desperate=best is None), noise)
+    for attempt in range(_ROUNDS if model.cheap else 1):
+        others = _other_guesses(hypothesis, noise, random, desperate=best is None)
+        best = _best_of(best, others, noise)
         if best and noise.updated(best.point.predicted, best.leverage()).redundancy == 1:
             break  # the residuals show no pattern
+        if model.starts and model.cheap:
+            guesses = others[:1] if attempt else [hypothesis]
+            best = _best_of(best, (_from_early_times(x, noise) for x in guesses), noise)
     if best is None:
         raise InputError(
             "the kernel gives no finite result at the guesses or near them: check the guesses, "
@@ -46,6 +51,14 @@ def first_fit(model: Model, random: np.random.Generator) -> Trial:
         if best is before:
             break
     return best
+
+
+def _from_early_times(hypothesis: Hypothesis, noise: Noise) -> Hypothesis:
+    """Fitted to ever more of each run. Early on, a wrong guess has not yet put an oscillation out of phase."""
+    for horizon in (0.1, 0.25, 0.5):
+        if trial := train(hypothesis, replace(noise, horizon=horizon), steps=20):
+            hypothesis = trial.hypothesis
+    return hypothesis
 
 
 def _best_of(best: Trial | None, others: Iterable[Hypothesis], noise: Noise) -> Trial | None:

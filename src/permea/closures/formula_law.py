@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,9 @@ class FormulaLaw:
 
     @np.errstate(all="ignore")
     def _evaluate(self, values: Numbers, arguments: Collection[np.ndarray]) -> np.ndarray:
-        scope = {name: np.float64(values[name]) for name in self._formula.names if name in values}
+        scope: dict[str, Any] = {
+            name: np.float64(values[name]) for name in self._formula.names if name in values
+        }
         scope |= dict(zip(self._variables, arguments, strict=True))
         return self._formula.evaluate(scope, _ARRAYS) + np.zeros(np.broadcast(*arguments).shape)
 

@@ -42,7 +42,7 @@ class Learned:
 
 def learn(model: Model, random: np.random.Generator, progress: Progress) -> Learned:
     first, network = train_free_form(model, random, progress)
-    visited, best, rankings = _visited(network), network, {}
+    visited, best, rankings = _visited(network), network, dict[str, Ranking]()
     if model.closures and len(network.hypothesis.splines) == len(model.closures):
         progress("refitting formulas", 0.5)
         hypothesis, rankings = Selection(network, visited, first, progress).choose()
@@ -135,7 +135,7 @@ def _table_axes(spline: Spline) -> Points:
     """Even steps over the domain, and more among the data where those steps would pass over their detail."""
     count, axes = _ROWS[len(spline.axes)], []
     for axis in spline.axes:
-        x = np.linspace(*axis.breaks[[0, -1]], count)
+        x = np.linspace(axis.breaks[0], axis.breaks[-1], count)
         x[1:-1] = [float(f"{value:.14g}") for value in x[1:-1]]
         if len(spline.axes) == 1 and (
             axis.logarithmic or np.median(np.diff(axis.breaks)) < 3 * (x[1] - x[0])

@@ -21,6 +21,7 @@ class Noise:
     base: np.ndarray  # by series
     predicted: np.ndarray
     redundancy: float = 1.0  # how many observations are worth one independent one
+    horizon: float = 1.0  # the share of each run, from its start, that is fitted
 
     @classmethod
     def initial(cls, model: Model) -> Noise:
@@ -40,8 +41,14 @@ class Noise:
     @cached_property
     def fitted(self) -> np.ndarray:
         """Each observation's own weight; 0 if it is held out."""
-        weight = self.model.observations.weight
-        return np.ones(len(self.predicted)) if weight is None else weight
+        seen = self.model.observations
+        weight = np.ones(len(self.predicted)) if seen.weight is None else seen.weight
+        if self.horizon == 1:
+            return weight
+        first, last = np.full((2, len(seen.run_names)), [[np.inf], [-np.inf]])
+        np.minimum.at(first, seen.run[weight > 0], seen.time[weight > 0])
+        np.maximum.at(last, seen.run[weight > 0], seen.time[weight > 0])
+        return weight * (seen.time - first[seen.run] <= self.horizon * (last - first)[seen.run])
 
     @cached_property
     def count(self) -> int:

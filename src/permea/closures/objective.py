@@ -74,7 +74,7 @@ class Linearisation:
 
 def triangular(rows: np.ndarray) -> np.ndarray:
     """An upper triangular matrix with the same products of columns."""
-    return np.linalg.qr(rows, mode="r")
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 class Objective:

@@ -30,7 +30,7 @@ def written(formula: Formula, numbers: Mapping[str, float] | None = None, digits
 
 
 def for_sympy(formula: Formula) -> str:
-    algebra = {
+    algebra: dict[str, Any] = {
         **_algebra(None),
         **{name: partial(_call, name.title()) for name in ("min", "max", "abs", "and", "or")},
         "where": lambda test, a, b: Text(f"Piecewise(({a.text}, {test.text}), ({b.text}, True))"),

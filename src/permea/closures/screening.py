@@ -46,9 +46,7 @@ class Screen:
         design = self.spline.design(self.points)[1]
         to_weights = np.linalg.pinv(design * importance[:, None], rcond=1e-9) * importance
         data = _marginal(network, name)
-        anchor = (
-            np.linalg.qr(design, mode="r") @ to_weights / np.sqrt(len(design))
-        )  # where the data are silent
+        anchor = triangular(design) @ to_weights / np.sqrt(len(design))  # where the data are silent
         self.matrix = np.vstack([data[:, :-1] @ to_weights, anchor])
         residual = np.pad(data[:, -1], (0, len(anchor)))
         self.target = self.matrix @ self.spline.link(self.values) - residual

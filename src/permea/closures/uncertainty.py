@@ -67,7 +67,7 @@ def estimate(trial: Trial) -> Estimates:
 
     values = named(scalars.numbers(here))
     slopes = np.zeros((len(values), count))
-    for index in np.flatnonzero(~scalars.weights):
+    for index in np.flatnonzero(~scalars.weights).tolist():
         below, above, distance = scalars.nudged(here, index)
         slopes[:, index] = np.subtract(list(named(above).values()), list(named(below).values())) / distance
     root = _deviation(trial) * slopes @ trial.root[:count]

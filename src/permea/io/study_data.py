@@ -195,7 +195,7 @@ def _sorted_rows(table: DataTable, entries: RunsTable) -> _Rows:
     if entries.run is None and column not in table:
         if (back := np.diff(time) < 0).any():
             cause = "time goes backwards; if a new run starts here, name the column of runs in data.run"
-            raise InputError(f"{table.where(back.argmax() + 1)}: {cause}")
+            raise InputError(f"{table.where(int(back.argmax()) + 1)}: {cause}")
         run, names = np.zeros(len(time), dtype=int), ["1"]
     else:
         run, names = pd.factorize(table.labels(column))

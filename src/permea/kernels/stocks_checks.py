@@ -26,7 +26,7 @@ def inspect_trajectory(
         met[name].append([np.broadcast_to(x, live.shape)[live] for x in arguments])
         return readers[name](*arguments)
 
-    algebra = {**array_algebra(np), **{name: partial(record, name) for name in met}}
+    algebra: dict[str, Any] = {**array_algebra(np), **{name: partial(record, name) for name in met}}
     states = {stock.name: trajectory[:-1, row] for row, stock in enumerate(kernel.stocks)}
     scope, inflow = {**fixed, **states}, np.zeros(live.shape)
     for transfer, amount in transfers_of(kernel, scope, algebra):

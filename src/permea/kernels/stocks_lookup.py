@@ -47,7 +47,8 @@ class Axis:
 
     @property
     def knots(self) -> np.ndarray:
-        even = np.linspace(*self.stretch(np.array(self.ends), np), self.count)
+        start, stop = self.stretch(np.array(self.ends), np)
+        even = np.linspace(start, stop, self.count)
         (low, high), (near_low, near_high) = self.domain, self._offsets
         match math.isfinite(low), math.isfinite(high):
             case True, True:

@@ -133,8 +133,8 @@ class StocksModel(Model):
                 if self.kernel.total:
                     total = value.sum(axis=1, keepdims=True)
                     value = value * np.clip(total, *self.kernel.total) / np.where(total == 0, 1, total)
-            free = ~self.runs.preset.all(axis=0)
-            settings |= {f"starting {name}": value[:, i] for i, name in enumerate(starts.names) if free[i]}
+            free = np.flatnonzero(~self.runs.preset.all(axis=0))
+            settings |= {f"starting {starts.names[i]}": value[:, i] for i in free}
             runs = replace(self.runs, inputs=inputs, starts=replace(starts, value=value))
             yield StocksModel(self.kernel, runs, self.rollout), settings
 
