@@ -1,14 +1,13 @@
 """Fits inside a flow problem, beside the classical way, on data from independent solvers.
 
-python benchmarks/inverse.py [zones field closure tracer isotherm coverage] [--repeats N]
+python benchmarks/inverse.py [zones field closure tracer isotherm coverage]
 
-Times are CPU seconds. `isotherm` (3 minutes) and `coverage` (10 minutes) run only if named.
+Times are in seconds. `isotherm` (3 minutes) and `coverage` (6 minutes) run only if named.
 `tracer` and `isotherm` read the SPE10 layer from ../shared.
 """
 
 import argparse
 import tempfile
-import time
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,17 +18,13 @@ import pandas as pd
 from inverse_peers import Elements, Upwind, rotated
 from scipy.interpolate import RBFInterpolator
 from scipy.optimize import least_squares
+from timing import timed
 
 import permea
 
 Random = np.random.Generator
 LAYER = Path(__file__).resolve().parents[2] / "shared/data/spe10_model2/layer_permx.txt"
 UNIT = (1.0, 1.0)
-
-
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    return work(), time.process_time() - start
 
 
 def example(name: str) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -241,14 +236,14 @@ def isotherm_covered(random: Random) -> np.ndarray:
     return band_covers(study, noisy, lambda c: langmuir(c, *isotherm))
 
 
-def coverage(repeats: int) -> Iterator[str]:
+def coverage() -> Iterator[str]:
     trials = {
-        "constants of two regions": zones_covered,
-        "ln K, cell by cell": field_covered,
-        "k(u)": closure_covered,
-        "isotherm": isotherm_covered,
+        "constants of two regions": (zones_covered, 50),
+        "ln K, cell by cell": (field_covered, 20),
+        "k(u)": (closure_covered, 20),
+        "isotherm": (isotherm_covered, 20),
     }
-    for name, trial in trials.items():
+    for name, (trial, repeats) in trials.items():
         shares, refused = [], 0
         for seed in range(repeats):
             try:
@@ -264,7 +259,6 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="*", default=["zones", "field", "closure", *["tracer"] * LAYER.exists()]
     )
-    parser.add_argument("--repeats", type=int, default=50)
     arguments = parser.parse_args()
     if chosen := [jobs[name] for name in arguments.parts if name != "coverage"]:
         print("| job | error is | our error | our time | peer | its error | its time | its time over ours |")
@@ -273,7 +267,7 @@ def main() -> None:
             print(*job(), sep="\n", flush=True)
     if "coverage" in arguments.parts:
         print("\n| 95% intervals of | fits | not converged | hold the truth |\n|---|---|---|---|")
-        for line in coverage(arguments.repeats):
+        for line in coverage():
             print(line, flush=True)
 
 

@@ -96,6 +96,27 @@ def test_an_angle_is_found_across_the_end_of_its_range(formula, entry, expected)
     assert values(result)["a"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_four_tensors_are_found_past_a_local_minimum():
+    random = np.random.default_rng(9)
+    numbers = [10 ** random.uniform([-1, 0.3], [1, 1.7], (4, 2)), random.uniform(-1.5, 1.5, (4, 1))]
+    entries = {"k": POSITIVE, "r": {"guess": 2, "range": [1, np.inf]}, "a": {"guess": 0}}
+    constants = {f"{name}{i}": entry for i in range(4) for name, entry in entries.items()}
+    boxes = [[[x, x + 0.5], [y, y + 0.5]] for x in (0, 0.5) for y in (0, 0.5)]
+    laws = [{"principal": [f"k{i}", f"k{i} / r{i}"], "angle": f"a{i}"} for i in range(4)]
+    problem = study(
+        constants,
+        region=[{"box": box, "permeability": law} for box, law in zip(boxes, laws, strict=True)],
+        source={"rate": 10},
+        boundary=[{"on": "all", "pressure": 0}],
+        data={"noise": "1%"},
+    )
+    model = read_study(problem, POINTS.assign(pressure=1.0))[0]
+    truth = dict(zip(constants, np.hstack(numbers).ravel(), strict=True))
+    exact = model.refine({}, truth, {}).predict({}, truth)
+    fitted = permea.fit(problem, data=POINTS.assign(pressure=exact)).runs.fitted
+    assert fitted.to_numpy() == pytest.approx(exact, rel=0.02)
+
+
 def test_standard_errors_are_those_of_linear_regression():
     boundary = [{"on": "xmin", "pressure": "p"}, {"on": "xmax", "pressure": "q"}]
     problem = study({"p": {"guess": 1}, "q": {"guess": 0}}, boundary=boundary)
