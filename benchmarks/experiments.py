@@ -4,14 +4,13 @@ python benchmarks/experiments.py [DATA_FOLDER] [--only NAME ...] [--held-out]
 """
 
 import argparse
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 from threadpoolctl import threadpool_limits
+from timing import timed
 
 import permea
 from permea.closures.families import Template
@@ -40,11 +39,6 @@ HELD_OUT = [
 
 def study(name: str) -> Path:
     return HERE / "studies" / f"{name}.toml"
-
-
-def timed(job: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return job(), time.perf_counter() - start
 
 
 def row(*cells: object) -> None:

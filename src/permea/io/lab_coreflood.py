@@ -125,7 +125,9 @@ def read_material(
                 f"closure.{name}.domain: set it by kernel.residual_water and kernel.residual_oil"
             )
     units = {closure.name: closure.unit for closure in closures}
-    arguments = {"Sw": knots, "Se": np.linspace(0, 1, knots.size)}
+    arguments = {"Sw": knots}
+    if not isinstance(water, Constant) and not isinstance(oil, Constant):  # else Se would move with the fit
+        arguments["Se"] = np.linspace(0, 1, knots.size)
     for setup in setups:
         entries = setup.entries
         entries.known["knots"] = knots

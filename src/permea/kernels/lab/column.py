@@ -45,7 +45,7 @@ class Column(Physics):
     def first_cells(self, values: Values) -> int:
         """Enough for central differences, with some room for the dispersion to fall."""
         peclet = _velocity(values) * values["length"] / _dispersion(values)
-        return int(2 ** np.clip(np.ceil(np.log2(0.75 * peclet)), 6, 11))
+        return int(2 ** np.clip(np.ceil(np.log2(0.55 * peclet)), 6, 11))
 
     def edges(self, cells: int) -> np.ndarray:
         beyond = np.arange(1, cells // 4 + 1 if self.endless else 0) / cells

@@ -18,6 +18,7 @@ from permea.kernels.lab.stepping import History
 from permea.kernels.model import Check, Closure, Constant, Inspection, Laws, Model, Observations, Values
 
 MAX_CELLS = 8192
+_SHARP_CELLS = 128  # of the coarse mesh, when no refinement of a smaller one resolves a front
 _FACTORS = (4, 8, 16)  # by which the fine meshes divide the coarse one's cells and steps
 _ACCURACY = {1: 1e-3, 2: 3e-4}  # by order: the error, over a series' span, accepted however small the noise
 _BIAS = 0.3  # in standard errors: the most by which grid error above that may move any parameter
@@ -133,29 +134,28 @@ class LabModel(Model):
         if not np.isfinite(current).all():
             return None
         values = [experiment.values(tables, constants) for experiment in self.experiments]
-        cells = [each.physics.first_cells(x) for each, x in zip(self.experiments, values, strict=True)]
-        suited = all(
-            not mesh.cells or count <= mesh.cells <= 2 * count
-            for count, mesh in zip(cells, self.meshes, strict=True)
-        )
-        if self.factor > 1 and suited:
+        cells = [
+            min(max(mesh.cells, each.physics.first_cells(x)), 4 * mesh.cells)
+            for each, mesh, x in zip(self.experiments, self.meshes, values, strict=True)
+        ]
+        if self.factor > 1 and cells == [mesh.cells for mesh in self.meshes]:
             reference = self._reference(tables, constants, self.factor)
             change = self._excess(reference.predicted - current, current)
             if change <= _SETTLED:
                 return None
             if change <= _FAILURE:
                 return self._corrected(reference, tables, constants)
-        moved = copy(self)
-        moved._last, moved.meshes = (
-            {},
-            tuple(
-                experiment.adapted_mesh(mesh, mesh.cells if suited else count, x)
-                for experiment, mesh, count, x in zip(
-                    self.experiments, self.meshes, cells, values, strict=True
-                )
-            ),
-        )
-        return moved._corrected(moved._reference(tables, constants, 1), tables, constants)
+        for counts in dict.fromkeys([tuple(cells), tuple(x and max(x, _SHARP_CELLS) for x in cells)]):
+            moved = copy(self)
+            moved._last = {}
+            moved.meshes = tuple(
+                each.adapted_mesh(mesh, count, x)
+                for each, mesh, count, x in zip(self.experiments, self.meshes, counts, values, strict=True)
+            )
+            reference = moved._reference(tables, constants, 1)
+            if self._excess(reference.error, reference.predicted) <= _FAILURE / 2:
+                break
+        return moved._corrected(reference, tables, constants)
 
     def _reference(self, tables: Values, constants: Values, least: int) -> _Reference:
         """Refine by at least this factor, and on until the error is too small to bias the fit.
