@@ -200,4 +200,4 @@ def _poor(best: Trial, series: Mapping[str, Mapping[str, Any]]) -> Iterator[str]
             times = x["rmse"] / x["noise"]
             yield f"{name} is missed by {times:.2g} times its stated noise; the errors are widened to match."
         elif x["r2"] is not None and x["r2"] < _POOR and best.noise.redundancy > 1:
-            yield f"{name} is fitted poorly (R2 = {x['r2']:.3f}): check the kernel, the units and the guesses."
+            yield f"{name} is fitted poorly (R2 = {x['r2']:.3f}): check the kernel, units and guesses."

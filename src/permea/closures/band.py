@@ -12,11 +12,13 @@ import numpy as np
 from scipy.special import stdtrit
 
 from permea.closures.objective import triangular
+from permea.closures.priors import steady_bends
 from permea.closures.spline import Points, Spline
 from permea.closures.training import Trial
 from permea.kernels.model import Closure
 
 _ROUGH = 1.0  # the factor on the prior's width between data that are far apart
+_GAP = 0.05  # the doubt, in units of the law's size, from which data count as far apart
 _BEYOND = 3.0, 8.0  # and beyond the data: more where the declared range leaves more room
 
 
@@ -31,10 +33,15 @@ class Posterior:
             name: max(factor, _ROUGH) if name in visited else factor for name, factor in roughness.items()
         }
         self.root = self._root(priors.rows(rough))
-        widths = {name: np.full(len(rows), roughness.get(name, 1.0)) for name, rows in priors.tuned.items()}
+        rows = {name: x / roughness.get(name, 1.0) for name, x in priors.tuned.items()}
+        silences = {name: self._silence(x, visited[name]) for name, x in network.objective.splines.items()}
+        for name, silence in silences.items():
+            rows[name] = priors.tuned[name] / np.maximum(roughness.get(name, 1.0), silence)[:, None]
+        self._shift = np.zeros(len(self.root))
         for name, spline in network.objective.splines.items():
-            widths[name] = np.maximum(widths[name], self._silence(spline, visited[name]))
-        self.root = self._root(*(priors.tuned[name] / width[:, None] for name, width in widths.items()))
+            if len(spline.axes) == 1 and not spline.logarithmic:
+                self._try_smoother(name, rows, silences[name] < _BEYOND[0])
+        self.root = self._root(*rows.values())
 
     def spread(self, name: str, points: Points) -> np.ndarray:
         """A square root of the covariance of a law's link at `points`."""
@@ -48,8 +55,25 @@ class Posterior:
         spare = np.inf if network.noise.stated.all() else max(network.noise.count - network.freedom, 3.0)
         reach = stdtrit(min(spare, 1e6), 0.975) * self._deviation(name, points)
         centre = spline.link(spline(network.hypothesis.numbers, *points))
+        centre = centre + spline.design(points)[1] @ self._shift[network.objective.slices[name]]
         low, high = (spline.unlink(centre + sign * reach).reshape(grid[0].shape) for sign in (-1, 1))
         return _tightened(spline.closure, axes, low, high)
+
+    def _try_smoother(self, name: str, rows: dict[str, np.ndarray], among: np.ndarray) -> None:
+        """Where the data show that a law's bends change slowly, it cannot wander between them."""
+        if among.sum() < 4:
+            return
+        others = [x for other, x in rows.items() if other != name]
+        rest = triangular(np.vstack([self._known, *others, rows[name][~among]]))
+        if (steady := steady_bends(rest, self.network.priors.tuned[name][among])) is not None:
+            before = self._centre(rest, rows[name][among])
+            rows[name] = np.vstack([rows[name][~among], steady])
+            self._shift += self._centre(rest, steady) - before
+
+    @staticmethod
+    def _centre(*rows: np.ndarray) -> np.ndarray:
+        factor = triangular(np.vstack(rows))
+        return -np.linalg.solve(factor[:-1, :-1], factor[:-1, -1])
 
     def _deviation(self, name: str, points: Points) -> np.ndarray:
         """The posterior's variance is the noise's part plus an allowance for bias, which real laws, being
@@ -78,7 +102,7 @@ class Posterior:
         outside = (
             _ROUGH if spline.logarithmic else np.clip(3 * room, *_BEYOND) if room < np.inf else _BEYOND[0]
         )
-        return np.where(beyond, outside, _ROUGH * np.clip(doubt / max(3 * usual, 0.02) - 1, 0, 1))
+        return np.where(beyond, outside, _ROUGH * np.clip(doubt / max(3 * usual, _GAP) - 1, 0, 1))
 
 
 def _tightened(

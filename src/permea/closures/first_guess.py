@@ -54,7 +54,7 @@ def first_fit(model: Model, random: np.random.Generator) -> Trial:
 
 
 def _from_early_times(hypothesis: Hypothesis, noise: Noise) -> Hypothesis:
-    """Fitted to ever more of each run. Early on, a wrong guess has not yet put an oscillation out of phase."""
+    """Fitted to ever more of each run: early on, a wrong guess has not put an oscillation out of phase."""
     for horizon in (0.1, 0.25, 0.5):
         if trial := train(hypothesis, replace(noise, horizon=horizon), steps=20):
             hypothesis = trial.hypothesis

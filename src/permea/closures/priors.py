@@ -18,6 +18,8 @@ _ROUGH = {1: 0.07, 2: 0.25}
 _LOGARITHMIC = 8.0  # a law that spans decades bends this much more, in its logarithm
 _LEVEL = 5.0  # how far a law may lie from where it stands, in units of its size
 _FACTORS = np.geomspace(0.01, 10, 16)
+_LIKENESS = (0.0, 0.7, 0.88)  # correlations between neighbouring bends
+_EVIDENCE = 5.0  # the gain in deviance at which they are believed
 _USUAL, _DOUBT = 0.2, 1.5  # the factor's own prior: its median, and the deviation of its logarithm
 
 
@@ -62,6 +64,18 @@ class Priors:
                 fine[(_deviance(rest, rows, fine) + (np.log(fine / _usual(name)) / _DOUBT) ** 2).argmin()]
             )
         return factors
+
+
+def steady_bends(rest: np.ndarray, bends: np.ndarray) -> np.ndarray | None:
+    """A prior in which each bend resembles the last, if the rows in `rest` clearly favour one."""
+    options = []
+    for likeness in _LIKENESS:
+        innovation = np.sqrt(1 - likeness**2)
+        rows = np.vstack([bends[:1], (bends[1:] - likeness * bends[:-1]) / innovation])
+        deviance = _deviance(rest, rows, _FACTORS) + (np.log(_FACTORS / _USUAL) / _DOUBT) ** 2
+        deviance += 2 * (len(rows) - 1) * np.log(innovation) + _EVIDENCE * (likeness > 0)
+        options.append((deviance.min(), rows / _FACTORS[deviance.argmin()] if likeness else None))
+    return min(options, key=lambda option: option[0])[1]
 
 
 def _usual(name: str) -> float:
