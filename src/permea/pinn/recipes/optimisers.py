@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Generator
-from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import line_search
@@ -48,38 +47,40 @@ def _adam(stage: Adam, loss: Loss, state: State) -> Steps:
 
 
 def _lbfgs(stage: LBFGS, loss: Loss, state: State) -> Steps:
-    evaluate = lru_cache(2)(lambda key: loss.value_and_gradient(np.frombuffer(key)))
     weights = state["weights"]
-    pairs = {name: state[name] for name in state.keys() - {"weights"}}  # a step and its change of gradient
+    # Each pair is a step and its change of gradient, from the oldest to the newest.
+    pairs = [state[str(number)] for number in range(len(state) - 1)]
+    value, gradient = loss.value_and_gradient(weights)
     shrink = 1.0  # of the first trial: the line search alone cannot shorten one by many powers of ten
-    while shrink > _LEAST_SHRINK:
-        value, gradient = evaluate(weights.tobytes())
-        if not gradient.any():
-            return
-        direction = -shrink * _inverse_hessian_times(gradient, [pairs[n] for n in sorted(pairs, key=int)])
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a failure gives None
-            length, *_ = line_search(
-                lambda x: evaluate(x.tobytes())[0],
-                lambda x: evaluate(x.tobytes())[1],
-                weights,
-                direction,
-                gradient,
-                value,
-                maxiter=25,
-            )
-        moved = weights + (length or 0.0) * direction
-        reached, slope = evaluate(moved.tobytes())
-        pair = np.stack([moved - weights, slope - gradient])
+    while shrink > _LEAST_SHRINK and gradient.any():
+        direction = -shrink * _inverse_hessian_times(gradient, pairs)
+        moved, reached, slope = _along(loss, weights, direction, value, gradient)
         if not reached < value:
-            pairs, shrink = {}, 1.0 if pairs else shrink * 1e-3
+            pairs, shrink = pairs[len(pairs) // 4 + 1 :], 1.0 if pairs else shrink * 1e-3
             continue
+        pair = np.stack([moved - weights, slope - gradient])
         if pair[0] @ pair[1] > 0:
-            number = max(map(int, pairs), default=0) + 1
-            pairs = {name: old for name, old in pairs.items() if int(name) > number - stage.memory} | {
-                str(number): pair
-            }
-        weights, shrink = moved, 1.0
-        yield reached, {"weights": weights, **pairs}
+            pairs = [*pairs, pair][-stage.memory :]
+        weights, value, gradient, shrink = moved, reached, slope, 1.0
+        yield value, {"weights": weights, **{str(number): pair for number, pair in enumerate(pairs)}}
+
+
+def _along(
+    loss: Loss, weights: np.ndarray, direction: np.ndarray, value: float, gradient: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The lowest point that a strong Wolfe search tries, with its loss and gradient. Round-off can defeat
+    the search's conditions long before it stops the loss from falling."""
+    tried = {weights.tobytes(): (value, gradient)}
+
+    def at(point: np.ndarray) -> tuple[float, np.ndarray]:
+        if (key := point.tobytes()) not in tried:
+            tried[key] = loss.value_and_gradient(point)
+        return tried[key]
+
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        line_search(lambda x: at(x)[0], lambda x: at(x)[1], weights, direction, gradient, value, maxiter=25)
+    lowest = min(tried, key=lambda key: tried[key][0])
+    return np.frombuffer(lowest), *tried[lowest]
 
 
 def _inverse_hessian_times(gradient: np.ndarray, pairs: list[np.ndarray]) -> np.ndarray:
