@@ -16,13 +16,20 @@ def tables(groups: Ragged) -> Iterator[np.ndarray]:
 
 
 def block_matrix(parts: Iterable[tuple[np.ndarray, np.ndarray]], size: int) -> sparse.csr_array:
-    """The matrix with `blocks[g]` at the rows and columns `table[g]`, for each `(table, blocks)`."""
-    matrix = sparse.csr_array((size, size))
+    """The matrix with `blocks[g]` at the rows and columns `table[g]`, for each `(table, blocks)`.
+
+    No index may occur twice in a table.
+    """
+    matrices = []
     for table, blocks in parts:
-        index = table.astype(np.int32)
-        rows, columns = np.broadcast_arrays(index[:, :, None], index[:, None, :])
-        matrix += sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), shape=(size, size))
-    return matrix
+        width, sources = table.shape[1], np.full(size, -1)
+        sources[table.ravel()] = np.arange(table.size)
+        starts = np.concatenate([[0], width * np.cumsum(sources >= 0)]).astype(np.int32)
+        sources = sources[sources >= 0]
+        entries = blocks.reshape(-1, width).take(sources, axis=0)
+        columns = table.astype(np.int32).take(sources // width, axis=0)
+        matrices.append(sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape=(size, size)))
+    return sum(matrices[1:], matrices[0]) if matrices else sparse.csr_array((size, size))
 
 
 def invert_blocks(matrix: sparse.csr_array, groups: Ragged) -> sparse.csr_array:

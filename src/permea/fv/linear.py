@@ -1,5 +1,6 @@
 """Linear solves: sparse LU for small systems, multigrid for large, both refined until the fluxes balance."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +11,7 @@ from permea.fv.blocks import diagonal
 from permea.fv.dissection import dissection_order
 from permea.fv.flux_operator import Flow, FluxOperator
 from permea.fv.inverses import Inverse, chequered, condense, factorise, is_symmetric, iterate, multigrid
+from permea.fv.multifrontal import Cholesky
 from permea.grids.grid import Grid
 
 BALANCE_TOLERANCE = 1e-10  # promised, relative to the total flow
@@ -21,6 +23,8 @@ _GAINS = (1e-10, 0.1)  # the most and the least that is asked of one iterative s
 _DIRECT_TPFA = {2: 20_000, 3: 4_000}
 _DIRECT_OTHER = {2: 1_100_000, 3: 10_000}
 _DIRECT_LAST_RESORT = {2: 2_000_000, 3: 60_000}
+_ROUGH = 100  # a contrast that slows multigrid, so that on 2D Cartesian grids TPFA is factorised too
+_WIDE = 256  # cells across, beyond which our Cholesky is quicker than SuperLU
 
 
 def total_flow(grid: Grid, sources: np.ndarray, flux: np.ndarray) -> float:
@@ -42,24 +46,30 @@ class Solver:
         return self.refine(operator, self._factorise(self._anchored(operator.system())))
 
     def inverse(self, operator: FluxOperator) -> Inverse:
-        system, cells, dimension = (
-            self._anchored(operator.system()),
-            self.grid.cell_count,
-            self.grid.dimension,
-        )
-        limits = _DIRECT_TPFA if operator.two_point is None and is_symmetric(system) else _DIRECT_OTHER
-        if cells <= limits[dimension]:
+        system, shape = self._anchored(operator.system()), self._shape
+        cells, dimension, symmetric = self.grid.cell_count, self.grid.dimension, is_symmetric(system)
+        rough = len(shape) == 2 and (own := system.diagonal()).max() > _ROUGH * own.min()
+        suits_multigrid = symmetric and operator.two_point is None and not rough
+        if cells <= (_DIRECT_TPFA if suits_multigrid else _DIRECT_OTHER)[dimension]:
+            if symmetric and min(shape, default=0) > _WIDE:
+                with suppress(np.linalg.LinAlgError):  # not positive definite
+                    return Cholesky(system, shape)
             return self._factorise(system)
         cycle = partial(multigrid, dimension=dimension)
         if operator.two_point is None:
-            return condense(system, chequered(system), lambda reduced: iterate(reduced, cycle(reduced)))
+            alternate = sum(np.indices(shape, sparse=True)) % 2 == 0
+            dropped = np.ravel(alternate) if shape else chequered(system)
+            return condense(system, dropped, lambda reduced: iterate(reduced, cycle(reduced)))
         nearby = self._anchored(operator.divergence @ operator.two_point)
         return iterate(system, condense(nearby, np.arange(system.shape[0]) >= cells, cycle))
 
     def _factorise(self, system: sparse.csr_array) -> Inverse:
-        if self.grid.axes is None:
-            return factorise(system)
-        return factorise(system, dissection_order(system, tuple(len(axis) - 1 for axis in self.grid.axes)))
+        return factorise(system, dissection_order(system, self._shape) if self._shape else None)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """Empty unless the grid is Cartesian."""
+        return tuple(len(axis) - 1 for axis in self.grid.axes or ())
 
     def _anchored(self, system: sparse.csr_array) -> sparse.csr_array:
         """Tie the anchors to zero pressure. Their groups are in balance, so the ties carry no flow."""

@@ -42,8 +42,12 @@ def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray 
 def _cell_conductances(halves: Halves, table: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
     """Outflows per pressure drop from a cell to its faces: exact on linear pressures, stiff on the rest."""
     if len(table) > _BATCH:
-        batches = np.array_split(table, 1 + len(table) // _BATCH)
-        return np.concatenate([_cell_conductances(halves, batch, stiffness) for batch in batches])
+        blocks = np.empty((*table.shape, table.shape[1]))
+        for start in range(0, len(table), _BATCH):
+            blocks[start : start + _BATCH] = _cell_conductances(
+                halves, table[start : start + _BATCH], stiffness
+            )
+        return blocks
     normals, offsets = halves.normals[table].mT, halves.offsets[table]
     gradient = np.linalg.inv(normals @ offsets) @ normals  # the volume times I, unless faces are warped
     remainder = np.eye(table.shape[1]) - offsets @ gradient
