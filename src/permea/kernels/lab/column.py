@@ -41,6 +41,7 @@ class Column(Physics):
 
     exchange: Literal["none", "two-region", "kinetic"] = "none"
     endless: bool = False  # the medium goes on beyond the outlet, as the analytical solutions assume
+    extra_steps = 256  # with fewer, the error in time mimics dispersion and skews its derivative
 
     def first_cells(self, values: Values) -> int:
         """Enough for central differences, with some room for the dispersion to fall."""

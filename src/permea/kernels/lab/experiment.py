@@ -105,7 +105,11 @@ class Experiment:
         return scale[:, None] * ((1 - share) * readings[before, probe] + share * readings[before + 1, probe])
 
     def _step_count(self, cells: int) -> int:
-        return _STEPS_PER_CELL * cells + _STEPS_PER_JUMP * (self.timeline.stages.size - 1)
+        return (
+            self.physics.extra_steps
+            + _STEPS_PER_CELL * cells
+            + _STEPS_PER_JUMP * (self.timeline.stages.size - 1)
+        )
 
     def _mesh(self, cells: int, plan: np.ndarray) -> Mesh:
         room = 2 * self._step_count(cells) + sum(schedule.times.size for schedule in self.timeline.controls)

@@ -65,7 +65,7 @@ class LabModel(Model):
         self.closures, self.constants = tuple(closures), tuple(constants)
         self.knots = {closure.name: (knots,) for closure in closures}
         self.notes = self._remarks = tuple(notes)
-        self._given, self.cheap = given, not closures
+        self._given = given
         self._width = _DIRECTIONS if closures else min(len(constants), _DIRECTIONS)
         self._correction = np.zeros(len(observations.value))
         self._order = experiments[0].physics.order

@@ -59,6 +59,7 @@ class Physics(ABC):
 
     probes: tuple[Probe, ...]
     order: ClassVar[int] = 2  # of the time steps: 2 is BDF2, and 1 is backward Euler
+    extra_steps: ClassVar[int] = 0  # on the coarse mesh, beyond those that its cells and controls call for
 
     @abstractmethod
     def first_cells(self, values: Values) -> int:
