@@ -13,7 +13,7 @@ from permea.io.lab_entries import FRACTION, NOT_NEGATIVE, SHARE, Entries, in_sec
 from permea.io.lab_setup import Material, Measured, Quantity, Setup
 from permea.io.study_tables import ClosureTable
 from permea.io.units import Unit, read_amount, read_unit
-from permea.kernels.lab.column import MAX_PECLET, Column, concentration_knots
+from permea.kernels.lab.column import MAX_PECLET, Column, Exchange, concentration_knots
 from permea.kernels.lab.experiment import Unknown
 from permea.kernels.lab.timeline import Schedule
 from permea.kernels.model import Closure, Constant, Family
@@ -134,9 +134,8 @@ def _read_dispersion(entries: Entries, sweep: float) -> None:
         raise InputError("kernel: give D or dispersivity, as an amount or as { guess = ... }")
     length, both = entries.known["length"], "D" in entries and "dispersivity" in entries
     share, gentle = (0.0, 0.0) if both else (1 / MAX_PECLET, 1 / _FIRST_PECLET)
-    own = entries.take(
-        "D", "dispersion", NOT_NEGATIVE, 0.0, (share * sweep, math.inf), (gentle * sweep, sweep)
-    )
+    least = share * sweep if entries.unknown.keys().isdisjoint({"velocity", "flux", "water_content"}) else 0.0
+    own = entries.take("D", "dispersion", NOT_NEGATIVE, 0.0, (least, math.inf), (gentle * sweep, sweep))
     spread = entries.take(
         "dispersivity", "length", NOT_NEGATIVE, 0.0, (share * length, math.inf), (gentle * length, length)
     )
@@ -156,7 +155,7 @@ def _read_sorption(entries: Entries, learned: bool) -> None:
         entries.take("R", "plain number", (1.0 if "sorption_rate" in entries else 0.01, math.inf), 1.0)
 
 
-def _read_exchange(entries: Entries, flushing: float) -> str:
+def _read_exchange(entries: Entries, flushing: float) -> Exchange:
     """`flushing` is the pore volumes that pass in a second."""
     if "beta" in entries or "omega" in entries:
         entries.refuse(

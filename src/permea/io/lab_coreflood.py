@@ -146,7 +146,9 @@ def read_material(
                     entries.refuse([name], "must lie between 0 and 1")
     first, *others = (setup.entries.known for setup in setups)
     given = {
-        x: first[x] for x in LAWS if x in first and all(np.array_equal(first[x], y.get(x)) for y in others)
+        x: first[x]
+        for x in LAWS
+        if x in first and all(np.array_equal(first[x], y.get(x, ())) for y in others)
     }
     return Material(tuple(closures), knots, given=given and {"Sw": knots, **given})
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     def per_area(kinds: tuple[str, str], unit: Unit, key: str) -> float:
         return unit.size / entries.area() if unit.measures(kinds[1]) else unit.size_as(kinds[0], key)
 
-    ends, controls = [], []
+    ends: list[Any] = []
+    controls = []
     for names, closed in ((_TOP, "top_flux"), (_BOTTOM, "bottom_flux")):
         name = entries.one_of(*names, default=closed)
         end = (

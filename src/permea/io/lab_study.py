@@ -112,7 +112,7 @@ def _measured(series: Sequence[Sequence[Series]]) -> Measured:
 def _model(setups: Sequence[Setup], series: Sequence[Sequence[Series]], material: Material) -> LabModel:
     timed = [[each for each in run if each.probe] for run in series]
     experiments = [_experiment(setup, run) for setup, run in zip(setups, timed, strict=True)]
-    direct, direct_series = [], []
+    direct, direct_series = [], list[Series]()
     for setup, run in zip(setups, series, strict=True):
         for each in run:
             if not each.probe and not any(_same(each, other) for other in direct_series):

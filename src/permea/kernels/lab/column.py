@@ -22,6 +22,8 @@ from permea.kernels.lab.physics import (
     state_at,
 )
 
+Exchange = Literal["none", "two-region", "kinetic"]
+
 MAX_PECLET = 4000  # the most that the finest coarse mesh resolves
 _STRETCH = 24.0  # the cells beyond an endless column grow to cover eight more lengths
 _TRACE = 1e-9  # storage in an empty region, as a share of the water's, so that its state stays defined
@@ -39,7 +41,7 @@ class Column(Physics):
     for two regions; `instant_fraction` and `sorption_rate` for kinetic sites.
     """
 
-    exchange: Literal["none", "two-region", "kinetic"] = "none"
+    exchange: Exchange = "none"
     endless: bool = False  # the medium goes on beyond the outlet, as the analytical solutions assume
     extra_steps = 256  # with fewer, the error in time mimics dispersion and skews its derivative
 

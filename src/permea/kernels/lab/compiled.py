@@ -25,7 +25,7 @@ _OPTIONS = {
 def run(solver: Solver, physics: Physics, cells: int, values: Values, steps: Steps) -> History:
     """The history of the planned steps, in NumPy."""
     history = jax.tree.map(np.asarray, _run_program(solver, physics, cells)(values, steps))
-    return history._replace(readings=history.readings[: steps.count], moved=history.moved[: steps.count])
+    return history._replace(readings=history.readings[: steps.used], moved=history.moved[: steps.used])
 
 
 @float64()
@@ -34,7 +34,7 @@ def run_with_slopes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The readings, and their derivatives as [step, probe, direction]. Directions run along the last axis."""
     readings, slopes = _slopes_program(solver, physics, cells)(values, steps, directions)
-    return np.asarray(readings)[: steps.count], np.asarray(slopes)[: steps.count]
+    return np.asarray(readings)[: steps.used], np.asarray(slopes)[: steps.used]
 
 
 @cache

@@ -207,13 +207,16 @@ class LabModel(Model):
         seen = self.observations
         sizes = ", ".join(
             dict.fromkeys(
-                f"{mesh.cells * self.factor} cells and {mesh.steps.count * self.factor} steps"
+                f"{mesh.cells * self.factor} cells and {mesh.steps.used * self.factor} steps"
                 for mesh in self.meshes
                 if mesh.cells
             )
         )
         if not sizes:
-            return "Solved exactly, by Buckley and Leverett's construction: there is no grid error."
+            return (
+                "Solved exactly, by Buckley and Leverett's construction. "
+                "The data say nothing of the saturations that a front skips: see the band."
+            )
         errors = ", ".join(
             f"{error:.1g} in {name}"
             for series, name in enumerate(seen.series_names)

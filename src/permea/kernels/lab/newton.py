@@ -59,7 +59,7 @@ def solve(
     _, state, _, solved, jacobian = lax.while_loop(
         lambda carry: (carry[0] < MAX_ITERATIONS) & ~carry[3],
         iterate,
-        (0, guess, jnp.zeros_like(guess), False, blank),
+        (0, guess, jnp.zeros_like(guess), jnp.array(False), blank),
     )
     return _with_tangent(state, jacobian, balance_of(inputs).residual(state)), solved
 

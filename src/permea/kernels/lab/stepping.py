@@ -5,7 +5,7 @@ never leaves the range, so only the repeated change has to be held inside it.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,21 +22,21 @@ SMALLEST_SHARE = 1e-9  # of a planned step: a run that needs less, or more cuts 
 class Steps(NamedTuple):
     """The planned steps, padded to a length that seldom changes, since a new length compiles anew."""
 
-    count: int
+    used: int
     size: np.ndarray
     control: np.ndarray  # [step, control]
     restart: np.ndarray  # a control jumps as the step begins
 
 
 class History(NamedTuple):
-    """A run's results. The readings are NaN if it broke down."""
+    """A run's results, in JAX or NumPy. The readings are NaN if it broke down."""
 
-    readings: Array  # [step, probe]
-    moved: Array  # by step: how much the stored amounts changed, cell by cell
-    imbalance: Array  # of mass, relative to all that moved
-    excess: Array  # the most by which a conserved amount left its range, relative to the range
-    lowest: Array  # state of each cell over the run
-    highest: Array
+    readings: Any  # [step, probe]
+    moved: Any  # by step: how much the stored amounts changed, cell by cell
+    imbalance: Any  # of mass, relative to all that moved
+    excess: Any  # the most by which a conserved amount left its range, relative to the range
+    lowest: Any  # state of each cell over the run
+    highest: Any
 
 
 class _Level(NamedTuple):
@@ -103,7 +103,7 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
     )
     first = _Progress(0, 0.0, 1.0, 0, start, jax.tree.map(jnp.zeros_like, start), jnp.inf, blank)  # type: ignore[arg-type]
     end = lax.while_loop(
-        lambda at: (at.step < steps.count) & (at.cuts < steps.count) & (at.share > SMALLEST_SHARE),
+        lambda at: (at.step < steps.used) & (at.cuts < steps.used) & (at.share > SMALLEST_SHARE),
         attempt,
         first,
     )
@@ -111,7 +111,7 @@ def march(physics: Physics, cells: int, values: Values, steps: Steps) -> History
     entered, left, decayed = end.now.tally
     turnover = jnp.abs(end.now.tally).sum() + jnp.abs(start.mass).sum() + np.finfo(float).tiny
     return end.history._replace(
-        readings=jnp.where(end.step == steps.count, end.history.readings, jnp.nan),
+        readings=jnp.where(end.step == steps.used, end.history.readings, jnp.nan),
         imbalance=jnp.abs((stored - start.mass).sum() - entered + left + decayed) / turnover,
     )
 

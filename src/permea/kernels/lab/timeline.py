@@ -82,7 +82,9 @@ class Timeline:
         bent = np.sqrt(np.minimum(np.minimum(turns[1:], turns[:-1]) * sizes, 0.1))
         baseline = np.diff(np.interp(plan, self.first_plan(count), np.arange(self.first_plan(count).size)))
         demands = [(0.3, moved), (0.5, bent), (0.2, baseline)]
-        return self._spread(plan, sum(share * part / (part.sum() + 1e-300) for share, part in demands), count)
+        return self._spread(
+            plan, np.sum([share * part / (part.sum() + 1e-300) for share, part in demands], axis=0), count
+        )
 
     def steps(self, plan: np.ndarray, capacity: int) -> Steps:
         """The plan as the stepper reads it, padded to `capacity` times a power of two."""
