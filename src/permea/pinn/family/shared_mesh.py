@@ -19,7 +19,6 @@ class SharedMesh(Referee):
         self.family = replace(
             family, template=replace(family.template, regions=meshed)
         )  # circles as polygons
-        self._metric = np.eye(self.problem.dimension)  # the members need not share a direction of flow
         self.full = False
 
     def learn(self, values: np.ndarray, gap: float) -> bool:
@@ -30,6 +29,6 @@ class SharedMesh(Referee):
         self.problem = self.family.member(values)
         self.scouts = list(scouts_of(self.problem))
         self.history, self._gaps = [], {}
-        self.bracket = self._solved(self._following_data(before)[0])
+        self._solve(self._following_data(before)[0])
         self.full = not self.sharpen(gap)
         return len(self.bracket.sampled.mesh) > 1.02 * len(before)
