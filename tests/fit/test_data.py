@@ -110,3 +110,17 @@ def test_bad_data(transport, transport_runs, edit, message):
 def test_bad_studies(transport, transport_runs, override, message):
     with pytest.raises(permea.InputError, match=message):
         permea.fit(transport, data=transport_runs(), overrides=[override])
+
+
+def test_noisy_starts_of_an_empty_stock_bias_nothing(transport, simulate, corey):
+    transport["kernel"]["constants"]["k_ads"] = {"guess": 1, "range": [0, 2]}
+    transport["closure"]["k_rel"] |= {"families": "corey", "search": False}
+    settings, truth = {"S": np.linspace(0.3, 0.95, 150), "C_up": 0.8}, {"k_rel": corey, "k_ads": 0.35}
+    data = simulate(transport["kernel"], truth, settings, 10, noise=0.02, noisy_starts=True)
+    found = permea.fit(transport, data=data).constants["k_ads"]
+    assert abs(found["value"] - 0.35) < 3 * found["std"]
+
+
+def test_runs_that_the_proofs_do_not_cover_are_named(transport, transport_runs):
+    result = permea.fit(transport, data=transport_runs(), overrides={"kernel.total": [0, 0.5]})
+    assert "start outside kernel.total" in str(result)

@@ -151,3 +151,20 @@ def test_published_soils(shared, soil, alpha, n):
     law = permea.fit(study, data=shared / f"data/soil/{soil}_retention.csv").laws["theta"]
     assert law.family == "van_genuchten"
     assert (law.parameters["alpha"], law.parameters["n"]) == pytest.approx((alpha, n), rel=0.05)
+
+
+def test_an_oscillation_from_guesses_ten_times_off(simulate):
+    truth, guesses = {"a": 1.0, "b": 0.5, "c": 0.8}, {"a": 10, "b": 0.05, "c": 8}
+    kernel = {
+        "dt": 0.02,
+        "constants": {name: {"guess": guess, "range": [0, np.inf]} for name, guess in guesses.items()},
+        "stocks": {name: [-np.inf, np.inf] for name in "XY"},
+        "transfer": [
+            {"to": "X", "rate": "a * X"},
+            {"from": "X", "to": "Y", "rate": "b * X * Y"},
+            {"from": "Y", "rate": "c * Y"},
+        ],
+    }
+    data = simulate(kernel, truth, {"X": [3, 1], "Y": [1, 0.5]}, 1000, noise=0.02, every=20)
+    found = permea.fit({"kernel": kernel}, data=data).constants
+    assert {name: x["value"] for name, x in found.items()} == pytest.approx(truth, rel=0.02)

@@ -1,15 +1,19 @@
 """The free-form law, the tables and the rollout's derivatives."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import permea
 from permea.closures.printing import for_sympy, written
 from permea.closures.spline import Spline
 from permea.closures.spline_formula import spline_formula
 from permea.expressions import array_algebra, parse
+from permea.io.study_callables import as_text
 from permea.io.study_file import read_study
 from permea.kernels.model import STARTS, Closure
 from permea.kernels.stocks_lookup import Lookup
@@ -86,3 +90,31 @@ def test_printed_formulas_keep_their_value(text, a):
     printed = parse(written(formula, {"a": a}), "test", ["x"])
     assert printed.evaluate({"x": 0.7}, array_algebra(np)) == pytest.approx(expected)
     assert float(sympy.sympify(for_sympy(printed)).subs("x", 0.7)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, a: 2 * a * jnp.exp(-x) / (1 + x**2) - x**-1 + (-2) ** 2 * x**a,
+        lambda x, a: jnp.where((x > 0.5) & (a < 3), jnp.sqrt(x), jnp.minimum(a, 1)),
+        lambda x, a: jnp.clip(jax.nn.relu(x - 0.5) + jax.nn.sigmoid(a) * jnp.log1p(x), 0, 0.6),
+    ],
+)
+def test_a_python_function_is_traced_to_its_formula(function):
+    x = np.array([0.2, 0.7])
+    formula = parse(as_text(function, "rate"), "rate", ["x", "a"])
+    np.testing.assert_allclose(
+        formula.evaluate({"x": x, "a": 2.5}, array_algebra(np)), function(x, 2.5), 1e-6
+    )
+
+
+@pytest.mark.parametrize("function", [lambda x: x if x > 0 else 0, lambda x: jnp.floor(x), lambda x: (x, x)])
+def test_a_function_that_is_no_formula_is_refused(function):
+    with pytest.raises(permea.InputError, match=r"^rate: "):
+        as_text(function, "rate")
+
+
+def test_a_rate_given_as_a_function_is_fitted_and_proved(transport, tmp_path):
+    transport["kernel"]["transfer"][0]["rate"] = lambda v, k_rel, S, C_up: v * k_rel(S) * C_up
+    result = permea.fit(transport, data=tmp_path / "saturation.csv")
+    assert result.closures["k_rel"]["formula"] == "((S - 0.2)/0.8)**3"

@@ -148,3 +148,13 @@ def test_a_slip_in_the_data_is_named(transport, transport_runs):
     assert not permea.fit(transport, data=data).warnings
     data.loc[(data.run == 3) & (data.time == 2), "C_up"] *= 10
     assert "in run 3 at time = 2 lies far from the fit" in " ".join(permea.fit(transport, data=data).warnings)
+
+
+def test_the_band_of_a_dozen_points():
+    random, x, covered = np.random.default_rng(0), np.linspace(0, 1, 12), []
+    study = {"closure": {"y": {"of": "x", "domain": [0, 1], "family": "table", "families": []}}}
+    for _ in range(25):
+        data = pd.DataFrame({"x": x, "y": np.sin(3 * x) + 0.02 * random.normal(size=12)})
+        table = permea.fit(study, data=data).laws["y"].table
+        covered.append((table["low"] <= np.sin(3 * table["x"])) & (np.sin(3 * table["x"]) <= table["high"]))
+    assert np.mean(covered) > 0.9

@@ -83,7 +83,8 @@ def read_runs(kernel: StocksKernel, document: Document, data: Any) -> Model:
     values = np.array([rows.numbers(present[name]) if name in present else absent for name in stocks])
     names = [*kernel.known, *kernel.inputs, *(constant.name for constant in kernel.unknown)]
     initial = {name: parse(x, f"data.initial.{name}", names) for name, x in entries.initial.items()}
-    preset = np.isnan(values[:, rows.first].T) & np.isin(stocks, list(initial))
+    measured = values[:, rows.first].T
+    preset = np.isnan(measured) & np.isin(stocks, list(initial))
     starts = _starts(kernel, rows, values, inputs, preset, entries)
     values[:, rows.first] = np.nan
     observations = _observations(rows, stocks, values, entries)
@@ -95,6 +96,10 @@ def read_runs(kernel: StocksKernel, document: Document, data: Any) -> Model:
             ):
                 cause = f"{argument} is outside closure.{closure.name}.domain, {list(ends)}"
                 rows.refuse(_outside(x, ends)[rows.run], cause)
+    if kernel.total:
+        totals = starts.value[~np.isnan(measured).any(axis=1)].sum(axis=1)
+        if (np.abs(totals - np.clip(totals, *kernel.total)) > 0.1 * np.abs(totals).max(initial=0)).any():
+            model.notes = ("Some runs start outside kernel.total, so the proofs do not cover them.",)
     return model
 
 

@@ -11,6 +11,7 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.expressions import CONSTANTS, FUNCTIONS, Call, Formula, Number, parse, walk
 from permea.io.documents import Document, Overrides, Source, Table, read_document, validate
+from permea.io.study_callables import as_text
 from permea.io.study_tables import ClosureTable, ConstantTable, Ends, Finite, Positive, check_families
 from permea.kernels.model import Closure, Model, Range
 from permea.kernels.stocks import Stock, StocksKernel, Transfer
@@ -168,4 +169,5 @@ def _transfer(
             raise InputError(f"{key}.{entry}: {unknown_name('stock', name, stocks)}")
     if table.source == table.to:
         raise InputError(f"{key}: needs `from`, `to` or both, and they must differ")
-    return Transfer(table.source, table.to, parse(table.rate, f"{key}.rate", [*stocks, *fixed], arities))
+    rate = as_text(table.rate, f"{key}.rate", arities)
+    return Transfer(table.source, table.to, parse(rate, f"{key}.rate", [*stocks, *fixed], arities))

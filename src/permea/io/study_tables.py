@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, get_args
 
@@ -13,6 +13,7 @@ from permea.closures.families import FAMILY_NAMES
 from permea.errors import InputError, unknown_name
 from permea.expressions import constant, parse
 from permea.io.documents import Table
+from permea.io.study_callables import as_text
 from permea.kernels.model import UNBOUNDED, Closure, Constant, Family, Range, Shape
 
 
@@ -60,7 +61,7 @@ class ConstantTable(Table):
 class FormulaTable(Table):
     """A user's own family."""
 
-    formula: str
+    formula: str | Callable[..., Any]
     parameters: dict[str, Finite | ConstantTable] = Field(default_factory=dict)
     shared: Names = Field(default_factory=list)
 
@@ -72,7 +73,7 @@ class FormulaTable(Table):
             entry.declare(parameter) if isinstance(entry, ConstantTable) else Constant(parameter, entry)
             for parameter, entry in self.parameters.items()
         )
-        return Family(name, self.formula, parameters, tuple(self.shared))
+        return Family(name, as_text(self.formula, f"{key}.formula"), parameters, tuple(self.shared))
 
 
 class ClosureTable(Table):
