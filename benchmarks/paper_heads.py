@@ -14,8 +14,8 @@ from permea.fv.solve import solve_cells
 from permea.io.documents import read_document
 from permea.io.problem_file import read_problem
 from permea.pinn.network import Network
+from permea.pinn.recipes import training
 from permea.pinn.recipes.presets import IDENTITY, RELU, SOFTPLUS, SQUARE, Adam, LevenbergMarquardt, Recipe
-from permea.pinn.recipes.training import train
 
 PROBLEM = read_problem(
     read_document(
@@ -77,11 +77,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="the median of three seeds")
     seeds = range(3 if parser.parse_args().full else 1)
+    training.MAX_DRAWS = 1  # a head that dies is a result here
     truth = solve_cells(CELLS, "tpfa").pressure
     print("| head | final loss | relative L2 | less the walls' effect | wall pressure | outflow / source |")
     print("|---" * 6 + "|")
     for name, recipe in RECIPES.items():
-        runs = [train(PROBLEM, recipe, seed=seed) for seed in seeds]
+        runs = [training.train(PROBLEM, recipe, seed=seed) for seed in seeds]
         loss, error, rest, wall, flow = np.median(
             [[run.history[-1], *measure(run.network, truth)] for run in runs], axis=0
         )

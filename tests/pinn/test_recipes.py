@@ -163,6 +163,18 @@ def test_lbfgs_finds_a_well_far_narrower_than_its_first_trial():
     assert path[-1][0] < 1e-3
 
 
+def test_a_relu_head_that_dies_starts_again_from_other_weights(monkeypatch):
+    def draw(head, sizes, generator):
+        weights = initial_weights(sizes, generator)
+        weights[-1] = biases.pop(0) if biases else 10
+        return weights
+
+    monkeypatch.setattr(training, "_live_weights", draw)
+    recipe, biases = replace(TINY, head="max(u, 0)", stages=(Adam(5),)), [-10, -10]
+    revived = train(problem(), recipe)
+    assert revived.finished and "first 2 draws" in revived.notes[-1] and len(revived.history) == 5
+
+
 EXACT = {
     "field units and outflow": (
         {

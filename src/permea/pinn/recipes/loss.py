@@ -146,5 +146,8 @@ def _in_blocks(term: Term, size: int) -> _Block:
         -1, size
     )
     real = np.concatenate([np.pad(np.ones(len(group)), (0, -len(group) % size)) for group in groups])
-    arrays = (np.moveaxis(array[rows], 1, -1) for array in (term.points, term.vectors, term.targets))
-    return _Block(term.owners[rows[:, 0]], *arrays, real.reshape(rows.shape) * term.share**0.5)
+    points, vectors, targets = (
+        np.moveaxis(a[rows], 1, -1) for a in (term.points, term.vectors, term.targets)
+    )
+    factors = real.reshape(rows.shape) * term.share**0.5
+    return _Block(term.owners[rows[:, 0]], points, vectors, targets, factors)

@@ -71,7 +71,7 @@ def _boundary(problem: Problem, recipe: Recipe, units: Units) -> Iterator[Term]:
     count = 0
     for side, facing in placing.boundary(problem, recipe.boundary_points):
         entry = problem.condition_on(side.names)
-        kind = entry.kind if entry else "outflow"
+        kind: Kind = entry.kind if entry else "outflow"
         values = entry.value(facing.points) if entry else np.zeros(len(facing.points))
         targets = (
             values / units.flux if kind == "outflow" else (values - (units.datum or 0.0)) / units.pressure

@@ -28,6 +28,8 @@ from permea.progress import Progress, silent
 
 SAVE_EVERY = 20.0  # seconds
 MAX_NUMBERS = 200_000_000  # in the Jacobian, or the normal matrix, of a Levenberg-Marquardt stage
+MAX_DRAWS = 30  # of initial weights; on the paper's first case a ReLU head dies in most
+_FLAT = "Training broke down: the head is flat at every point"
 _OTHERS = "use the method pinn or fv"
 
 
@@ -39,16 +41,17 @@ class _Run:
     stage: int = 0
     steps: int = 0  # taken in this stage
     history: list[float] = field(default_factory=list)
+    draw: int = 0  # of the initial weights
 
     def arrays(self, identity: str) -> dict[str, np.ndarray]:
-        own = {"identity": identity, "stage": self.stage, "steps": self.steps, "history": self.history}
-        state = {f"state.{name}": value for name, value in self.state.items()}
+        own = {**vars(self), "identity": identity}
+        state = {f"state.{name}": value for name, value in own.pop("state").items()}
         return {name: np.array(value) for name, value in own.items()} | state
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
         state = {name.removeprefix("state."): arrays[name] for name in arrays if name.startswith("state.")}
-        return cls(state, int(arrays["stage"]), int(arrays["steps"]), arrays["history"].tolist())
+        return cls(state, *(arrays[name].tolist() for name in ("stage", "steps", "history", "draw")))
 
 
 def train(
@@ -72,7 +75,10 @@ def train(
     _check_floor(recipe, units)
     terms = loss_terms(problem, recipe, units, seed)
     sizes, generator = (problem.dimension, *recipe.hidden, 1), np.random.default_rng([seed, 1])
-    start = np.stack([_live_weights(recipe.head, sizes, generator) for _ in range(networks.max() + 1)])
+    start, *spares = (
+        np.stack([_live_weights(recipe.head, sizes, generator) for _ in range(networks.max() + 1)])
+        for _ in range(MAX_DRAWS)
+    )
     _check_size(recipe, terms, start.size)
     loss = Loss(terms, recipe, sizes, len(start))
 
@@ -87,8 +93,13 @@ def train(
             checkpoint.save(run.arrays(identity))
 
     save()  # so that a file which cannot be written is known at once
-    failure = _follow(recipe, loss, run, deadline, progress, save, notes)
+    while failure := _follow(recipe, loss, run, deadline, progress, save, notes):
+        if not failure.startswith(_FLAT) or run.draw == len(spares):
+            break
+        run = _Run({"weights": spares[run.draw].ravel()}, draw=run.draw + 1)
     save()
+    if run.draw:
+        notes.append(f"The head went flat everywhere from the first {run.draw} draws of initial weights.")
     if checkpoint and failure and time.monotonic() > deadline:
         failure += " Run it again to go on from its checkpoint."
     regions = tuple(
@@ -140,7 +151,7 @@ def _follow(
             if not (np.isfinite(value) and np.isfinite(gradient).all()):
                 return f"Training broke down: the gradient was not finite after {len(run.history)} steps."
             if value > 0 and not gradient.any():
-                return f"Training broke down: the head is flat at every point after {len(run.history)} steps."
+                return f"{_FLAT} after {len(run.history)} steps."
             notes.append(
                 f"{name} could lower the loss no further after {run.steps} of its {stage.steps} steps."
             )

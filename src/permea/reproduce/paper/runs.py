@@ -87,7 +87,8 @@ def _trained(problem: Problem, recipe: Recipe, seed: int, timed: _Timed, progres
     trained = train(problem, recipe, seed=seed, progress=progress, checkpoint=timed)
     clocks, pressure = timed.clocks(), trained.network.pressure
     steps = sum(stage.steps for stage in settled(RECIPES[recipe.name], bool(problem.regions)).stages)
-    note = f"{len(trained.history)} of {steps} steps" if trained.finished else trained.notes[-1]
+    remarks = [note.rstrip(".") for note in trained.notes if not note.startswith("Resumed")]
+    note = ". ".join([f"{len(trained.history)} of {steps} steps", *remarks])
     residual = _residual(problem, pressure, centres(CELLS // 2)).reshape(CELLS // 2, -1)
     return _arrays(pressure, note, trained.finished) | {
         "clocks": clocks,
