@@ -149,7 +149,7 @@ def recovery(seeds: range) -> Iterator[str]:
 
 
 def coverage(repeats: int, first: int) -> Iterator[str]:
-    yield "| law | runs | whole domain | range of the data | measured settings | Corey, and n in its interval |"
+    yield "| law | runs | whole domain | range of the data | measured settings | Corey's n |"
     yield "|---" * 6 + "|"
     random = np.random.default_rng(first)
     families, others = in_families(random), in_no_family(random)

@@ -20,6 +20,7 @@ _LEVEL = 5.0  # how far a law may lie from where it stands, in units of its size
 _FACTORS = np.geomspace(0.01, 10, 16)
 _LIKENESS = (0.0, 0.7, 0.88)  # correlations between neighbouring bends
 _EVIDENCE = 5.0  # the gain in deviance at which they are believed
+_MARGIN = 1.6  # on that prior's width, since a law bends more in some places than in others
 _USUAL, _DOUBT = 0.2, 1.5  # the factor's own prior: its median, and the deviation of its logarithm
 
 
@@ -74,7 +75,8 @@ def steady_bends(rest: np.ndarray, bends: np.ndarray) -> np.ndarray | None:
         rows = np.vstack([bends[:1], (bends[1:] - likeness * bends[:-1]) / innovation])
         deviance = _deviance(rest, rows, _FACTORS) + (np.log(_FACTORS / _USUAL) / _DOUBT) ** 2
         deviance += 2 * (len(rows) - 1) * np.log(innovation) + _EVIDENCE * (likeness > 0)
-        options.append((deviance.min(), rows / _FACTORS[deviance.argmin()] if likeness else None))
+        width = _MARGIN * _FACTORS[deviance.argmin()]
+        options.append((deviance.min(), rows / width if likeness else None))
     return min(options, key=lambda option: option[0])[1]
 
 
