@@ -65,7 +65,12 @@ def test_tritium_gives_the_published_constants_from_any_guess(shared, guesses):
         assert fit.summary["constants"][name]["std"] == pytest.approx(error, rel=0.25)
 
 
-def test_sca_case_4_gives_coreys_laws(shared):
-    fit = permea.fit(STUDIES / "sca_case4.toml", data=shared / "data/coreflood/sca2016_case4.csv")
+@pytest.mark.parametrize(
+    "guesses", [{}, {"closure.krw.guess": {"k": 0.05, "n": 30}, "closure.kro.guess.n": 0.3}]
+)
+def test_sca_case_4_gives_coreys_laws(shared, guesses):
+    fit = permea.fit(
+        STUDIES / "sca_case4.toml", data=shared / "data/coreflood/sca2016_case4.csv", overrides=guesses
+    )
     for law in fit.laws.values():
         assert law.parameters == pytest.approx({"k": 0.5, "n": 3}, rel=0.05)

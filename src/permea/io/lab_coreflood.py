@@ -27,6 +27,7 @@ KEYS = (
 )
 _PLAIN = of_kind("plain number")
 _EXPONENT = (0.5, 20.0)
+_FIRST_EXPONENT = (1.5, 5.0)
 
 
 def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
@@ -119,7 +120,7 @@ def read_material(
         defaults = (
             _pressure(domain, tables[name]) if name == "pc" else _permeability(name, domain, water, oil)
         )
-        closures.append(tables.get(name, ClosureTable()).declare(name, defaults))
+        closures.append(_tempered(tables.get(name, ClosureTable())).declare(name, defaults))
         if not np.allclose(closures[-1].domain[0], domain):
             raise InputError(
                 f"closure.{name}.domain: set it by kernel.residual_water and kernel.residual_oil"
@@ -151,6 +152,14 @@ def read_material(
         if x in first and all(np.array_equal(first[x], y.get(x, ())) for y in others)
     }
     return Material(tuple(closures), knots, given=given and {"Sw": knots, **given})
+
+
+def _tempered(table: ClosureTable) -> ClosureTable:
+    """Extreme exponents make the flood a piston, whose data feel neither: a fit could not leave them."""
+    exponents = {
+        key: float(np.clip(x, *_FIRST_EXPONENT)) for key, x in table.guess.items() if key in ("n", "L")
+    }
+    return table.model_copy(update={"guess": table.guess | exponents})
 
 
 def _oil_injected(velocity: Schedule, fraction: Schedule, times: np.ndarray) -> np.ndarray:
