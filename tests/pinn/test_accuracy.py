@@ -233,3 +233,43 @@ def test_a_source_that_cancels_to_round_off():
     problem = {"domain": SQUARE, "permeability": {"scalar": 1}, "boundary": LEFT_TO_RIGHT}
     solution = solve({**problem, "source": {"rate": "sin(3*x + y)^2 + cos(3*x + y)^2 - 1"}})
     check(solution, lambda x, y: 1 - x, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "resistance"),
+    [
+        ("sqrt(x)", np.sqrt),
+        ("x^0.1", lambda x: x**0.9),
+        ("1e-4 + x", lambda x: np.log1p(1e4 * x)),
+        (
+            "where(sin(20*pi*x) > 0, 1, 0.01)",
+            lambda x: np.interp(x, np.arange(21) / 20, np.cumsum([0] + [1, 100] * 10)),
+        ),
+        (
+            "1 / (1 + 5e3 * (1 - tanh((x - 0.3) / 1e-4)^2))",
+            lambda x: x + 0.5 * (1 + np.tanh((x - 0.3) / 1e-4)),
+        ),
+    ],
+)
+def test_a_formula_with_thin_layers_or_a_vanishing_edge(formula, resistance):
+    solution = solve(
+        {"domain": SQUARE, "permeability": {"scalar": formula}, "boundary": LEFT_TO_RIGHT}, tol=1e-3
+    )
+    check(solution, lambda x, y: 1 - resistance(x) / resistance(1), 2e-3)
+
+
+def test_an_interface_that_the_mesh_cannot_follow():
+    side = "(y - 0.3 - 0.4*x)"  # cubed, so that it is not recognised as a line
+    boundary = [{"on": "all", "pressure": f"where({side}^3 > 0, {side} / 10, {side})"}]
+    solution = solve(
+        {"domain": SQUARE, "permeability": {"scalar": f"where({side}^3 > 0, 10, 1)"}, "boundary": boundary}
+    )
+    check(solution, lambda x, y: np.minimum(s := y - 0.3 - 0.4 * x, s / 10), 2e-3)
+
+
+def test_a_contrast_of_1e12_still_balances():
+    region = {"box": [[0.4, 0.6], [0, 1]], "permeability": {"scalar": 1e-12}}
+    solution = solve(
+        {"domain": SQUARE, "permeability": {"scalar": 1}, "region": [region], "boundary": LEFT_TO_RIGHT}
+    )
+    assert solution.boundary_outflow["xmax"] == pytest.approx(5e-12, rel=1e-6, abs=0)

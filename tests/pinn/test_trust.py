@@ -11,6 +11,7 @@ from permea.io.documents import read_document
 from permea.io.problem_file import read_problem
 from permea.pinn.bounds import pressure_limits
 from permea.pinn.gaussian.units import Operator, Units
+from permea.pinn.referee import Referee
 
 BASE = {
     "domain": {"box": [[0, 1], [0, 1]]},
@@ -145,3 +146,31 @@ def test_the_units_derivatives_match_differences(dimension):
     for derivative, move in zip(found, step * np.eye(units.freedoms)[:, :, None] * np.ones(3), strict=True):
         change = units.moved(move).applied(operator) - units.moved(-move).applied(operator)
         np.testing.assert_allclose(derivative, change / (2 * step), atol=1e-5)
+
+
+ACROSS = {"boundary": [{"on": "xmin", "pressure": 1}, {"on": "xmax", "pressure": 0}]}
+
+
+def test_a_thin_curved_wall_counts_in_the_error():
+    wall = {"scalar": "where(abs(x - 0.5 - 0.1*sin(6*y)) < 2e-4, 1e-5, 1)"}
+    referee = Referee(read_problem(read_document({**BASE, **ACROSS, "permeability": wall})))
+    assert referee.own_error > 0.1
+
+
+def test_a_spot_of_negative_permeability_is_refused():
+    with pytest.raises(permea.InputError, match="must be positive"):
+        solve(0, {**ACROSS, "permeability": {"scalar": "1 - 2*exp(-((x - 0.3137)^2 + (y - 0.4)^2) / 1e-7)"}})
+
+
+def test_flow_rates_that_cannot_be_resolved_are_not_converged():
+    checkerboard = {"cells": np.array([[1e4, 1], [1, 1e4]])}
+    with pytest.raises(permea.NotConverged, match=r"flow rates|above the tolerance"):
+        solve(0, {**ACROSS, "permeability": checkerboard}, method="pinn")
+
+
+def test_a_pressure_jump_and_a_stray_region_are_noted():
+    boundary = [{"on": "all", "pressure": 0}, {"on": "ymax", "pressure": 1}]
+    region = {"box": [[5, 6], [0, 1]], "permeability": {"scalar": 2}}
+    solution = solve(0, {"permeability": {"scalar": 1}, "boundary": boundary, "region": [region]})
+    assert solution.pressure_at([0.5, 0.5]) == pytest.approx(0.25, abs=1e-4)
+    assert "infinite" in str(solution) and "region.0 has no effect" in str(solution)

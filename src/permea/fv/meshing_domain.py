@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from permea.errors import InputError
-from permea.fv.meshing_layers import jumps, problem_laws
 from permea.grids.cartesian import cartesian_grid
 from permea.grids.grid import Grid
 from permea.grids.limits import check_cell_count
 from permea.problem.domain import ROUND_OFF, Box, Circle, Polygon, Shape
+from permea.problem.layers import jumps, problem_laws
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
 

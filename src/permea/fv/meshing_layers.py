@@ -1,53 +1,22 @@
-"""Layers that a formula for K draws: where it jumps along an axis, and whether the cells miss any."""
+"""Whether the cells miss a layer that a formula for K draws."""
 
 from functools import partial
 
 import numpy as np
 
 from permea.errors import InputError
-from permea.expressions import Call, Formula, Number, walk
+from permea.expressions import Formula
 from permea.fv.meshing_fields import means
 from permea.grids.grid import Grid
 from permea.grids.patches import Patches
-from permea.problem.fields import AXES, Field, shown
-from permea.problem.permeability import Permeability, Principal
+from permea.problem.fields import Field, shown
+from permea.problem.layers import magnitudes, problem_laws
 from permea.problem.problem import Problem
 
-_HALVINGS = 44
-_MAX_JUMPS = 2_000
 _SAMPLES = 16
 _CONTRAST = 2  # a peak is this many times the values around it
 _LEAST_EXCESS = 1.1  # a cell's mean counts as missed if it is this many times the centres' around it
 _MAX_MISSED_SHARE = 0.25  # of the variation that the centres do see
-
-
-def jumps(problem: Problem, axis: int) -> np.ndarray:
-    """Where the comparisons in K's formulas that read this axis alone change their answer."""
-    found = [np.empty(0)]
-    for field in (field for law in problem_laws(problem) if law for field in law.fields):
-        for node in walk(field.definition.tree) if isinstance(field.definition, Formula) else ():
-            if isinstance(node, Call) and node.operator in ("<", "<=", ">", ">="):
-                step = Formula("", Call("where", (node, Number(1.0), Number(0.0))))
-                if step.names == {AXES[axis]}:
-                    found.append(_steps(Field(field.key, step), *problem.domain.bounds[axis]))
-    return np.concatenate(found)
-
-
-def problem_laws(problem: Problem) -> list[Permeability | None]:
-    """By zone: the law outside all regions, then each region's."""
-    return [problem.permeability, *(region.permeability for region in problem.regions)]
-
-
-def _steps(step: Field, low: float, high: float) -> np.ndarray:
-    """Halve the intervals on which a function that is 0 or 1 may be both."""
-    ends = np.array([[low], [high]], dtype=float)
-    for _ in range(_HALVINGS):
-        middles = ends.mean(axis=0)
-        ends = np.concatenate([[ends[0], middles], [middles, ends[1]]], axis=1)
-        ends = ends[:, np.less(*step.bounds(*ends[..., None].repeat(3, axis=2)))]
-        if ends.shape[1] > _MAX_JUMPS:
-            return np.empty(0)
-    return ends.mean(axis=0)
 
 
 def check_layers(problem: Problem, grid: Grid) -> None:
@@ -63,12 +32,9 @@ def check_layers(problem: Problem, grid: Grid) -> None:
     zones = problem.zone_at(grid.cell_centres)
     zones[grid.face_cells[grid.boundary_faces, 0]] = -1  # K may degenerate on the domain's edge
     for zone, law in enumerate(laws):
-        if law is None:
-            continue
-        for field in law.values if isinstance(law, Principal) else law.fields[:: grid.dimension + 1]:
-            if isinstance(field.definition, Formula) and field.constant is None:
-                resistance = Formula("", Call("/", (Number(1.0), field.definition.tree)))
-                for quantity in (field, Field(field.key, resistance)):
+        for field in magnitudes(law, grid.dimension):
+            if isinstance(field.definition, Formula):
+                for quantity in (field, field.reciprocal()):
                     _check_peaks(quantity, grid, low, high, zones == zone)
 
 

@@ -13,10 +13,12 @@ import numpy as np
 from permea.errors import InputError
 from permea.pinn.elements.bracket import Bracket
 from permea.pinn.elements.layout import first_mesh
+from permea.pinn.elements.marking import bisections, flow_metric, singular_nodes
 from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.sampled import Sampled
-from permea.pinn.elements.scouts import Scouts, scouts_of
+from permea.pinn.elements.scouts import Scouts, lookouts_of, scouts_of
 from permea.pinn.elements.simplex import Basis, element
+from permea.pinn.elements.unseen import Unseen
 from permea.problem.domain import Circle
 from permea.problem.problem import Problem
 from permea.problem.survey import has_sign
@@ -25,6 +27,7 @@ from permea.progress import Progress, silent
 FLOW_GAP = 1e-3  # the gap in energy at which flow rates are trusted
 _MAX_ENTRIES = {2: 3e7, 3: 6e7}  # in the cells' matrices together; under 2 GB at the peak
 _MAX_LEVELS = 60
+_MAX_CHECKS = 3  # times that the mesh is refined because a network is better than it
 _GRADING = 4  # halvings toward a singular node, at each level
 _OWN_SHARE = 0.6  # of the gap: the continuous solution's error is between a quarter of the gap and all of it
 _ROUND_OFF = 1e-11  # relative, in a solve
@@ -45,13 +48,14 @@ class Referee:
         mesh = first_mesh(self.problem, circle_sides)
         self._element = element(mesh.dimension, _degree(mesh, tolerance))
         self._capacity = int(_MAX_ENTRIES[mesh.dimension] / len(self._element.flux_moments) ** 2)
-        self._metric = _metric(self.problem, mesh)
+        self._metric = flow_metric(self.problem, mesh)
         self.scouts = list(scouts_of(self.problem))
         mesh, misfits = self._following_data(mesh)
+        self._lookouts = list(lookouts_of(self.problem))
         self.history: list[float] = []  # the gap in energy on each mesh
         self._gaps: dict[int, float] = {}  # in pressure, by the count of cells
-        self.bracket = self._solved(mesh)
-        self.misfit, self._unseen = self._shortfall(misfits)
+        self._solve(mesh)
+        self.misfit, self._spikes = self._shortfall(misfits)
         mismatch = self.bracket.sampled.mismatch
         if abs(mismatch) > _TYPED_PRECISION + 2 * (self.doubt + self.misfit):
             raise InputError(
@@ -62,46 +66,44 @@ class Referee:
 
     def sharpen(self, gap: float, energy_gap: float = np.inf) -> bool:
         """Refine until the bracket is that tight. False if time, memory or precision run out first."""
-        before = np.zeros(0)
-        while self.bracket.gap > gap or self.bracket.energy_gap > energy_gap:
-            bracket, mesh = self.bracket, self.bracket.sampled.mesh
-            rounds = _rounds(bracket.energy_gaps * mesh.divisible, mesh.dimension)
-            if bracket.gap > gap:
-                rounds = np.maximum(rounds, _rounds(bracket.pressure_gaps * mesh.divisible, mesh.dimension))
-            elif bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
-                return False  # the energy is infinite, as where the given pressure jumps
-            if not rounds.any() or self._stalled() or len(self.history) >= _MAX_LEVELS:
+        self._around, best = np.zeros(0), (self.bracket, self._unseen)
+        while max(self.bracket.gap, self._unseen.total) > gap or self.flow_error > energy_gap:
+            spent = self._stalled() or len(self.history) >= _MAX_LEVELS or time.monotonic() > self._deadline
+            if spent or not (finer := self._finer(gap, energy_gap)):
+                if self.bracket.gap > max(gap, best[0].gap) and self._unseen.total >= best[1].total:
+                    self.bracket, self._unseen = best  # round-off has made the last meshes worse
                 return False
-            if time.monotonic() > self._deadline:
-                return False
-            finer, around = mesh.refined(rounds, self._metric), mesh.sum_at_nodes(bracket.energy_gaps)
-            if mesh.dimension == 2:
-                finer, before = finer.graded(_singular(before, around), _GRADING, self._metric), around
-            while len(finer) > self._capacity:  # spend what is left on the worst cells
-                finer = mesh.refined(rounds := rounds - 1, self._metric)
-                if len(finer) < 1.05 * len(mesh):
-                    return False
-            self._progress(f"checking: {len(finer):,} cells, gap {bracket.gap:.1e}", 0.1)
-            self.bracket = self._solved(finer)
+            self._progress(f"Refining: {len(finer):,} cells, gap {self.bracket.gap:.1e}", 0.1)
+            self._solve(finer)
+            best = min(
+                best, (self.bracket, self._unseen), key=lambda state: max(state[0].gap, state[1].total)
+            )
         return True
 
     def error_of(self, pressure: Callable[[np.ndarray], np.ndarray]) -> float:
         """The relative L2 error of a pressure, given as a function of points (n, dimension)."""
-        while True:
-            error = self.distance_to(pressure)
+        error = self.distance_to(pressure)
+        for _ in range(_MAX_CHECKS):
             if self.bracket.gap * _OWN_SHARE <= error or not self.sharpen(max(error, self.bracket.gap / 10)):
-                return max(error, self.own_error)
+                break
+            error = self.distance_to(pressure)
+        return max(error, self.own_error)
 
     @property
     def doubt(self) -> float:
-        """The relative error that both solutions may share, by having sources or outflows wrong."""
+        """The relative error that both solutions may share, by having K, sources or outflows wrong."""
         rough = max(self.misfit - 1e-4, self.bracket.sampled.source_error)
-        return max(self._unseen, rough * self.bracket.sway)
+        return max(self._spikes, rough * self.bracket.sway, self._unseen.total)
 
     @property
     def own_error(self) -> float:
         """The relative L2 error of the continuous solution so far."""
         return max(_OWN_SHARE * self.bracket.gap, self.doubt)
+
+    @property
+    def flow_error(self) -> float:
+        """About the relative error of a flow rate, at worst."""
+        return max(self.bracket.energy_gap, self._unseen.total)
 
     def distance_to(self, pressure: Callable[[np.ndarray], np.ndarray]) -> float:
         """As `error_of`, but against the solution so far."""
@@ -110,18 +112,43 @@ class Referee:
         distance = np.sqrt(self.bracket.sampled.mesh.volumes @ difference**2 @ self._element.weights)
         return float(np.nan_to_num(distance / (self.bracket.variation or 1.0), nan=np.inf))
 
+    def _finer(self, gap: float, energy_gap: float) -> Mesh | None:
+        """The next mesh, if there is room for one that can help."""
+        bracket, mesh = self.bracket, self.bracket.sampled.mesh
+        indicators = [bracket.energy_gaps] + [bracket.pressure_gaps] * (bracket.gap > gap)
+        if self._unseen.total > min(gap, energy_gap):
+            indicators.append(self._unseen.of_cells)
+        elif bracket.gap <= gap and bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
+            return None  # what is left of the gap is in cells too small to split
+        rounds = np.max(
+            [bisections(values * mesh.divisible, mesh.dimension) for values in indicators], axis=0
+        )
+        finer, around = mesh.refined(rounds, self._metric), mesh.sum_at_nodes(bracket.energy_gaps)
+        if mesh.dimension == 2:
+            finer, self._around = (
+                finer.graded(singular_nodes(self._around, around), _GRADING, self._metric),
+                around,
+            )
+        least = len(mesh)
+        while len(finer) > self._capacity and rounds.max() > 0:  # spend what is left on the worst cells
+            finer, least = mesh.refined(rounds := rounds - 1, self._metric), int(1.05 * len(mesh))
+        return finer if least < len(finer) <= self._capacity else None
+
     def _stalled(self) -> bool:
         """Whether round-off holds the gap up: in the solve, or in cells too small to split."""
         last, mesh = self.history[-1], self.bracket.sampled.mesh
         at_a_limit = last < 1e6 * _ROUND_OFF**2 or not mesh.divisible.all()
         coarser = [gap for cells, gap in self._gaps.items() if cells < len(mesh) / 2]
-        return last < _ROUND_OFF**2 or (at_a_limit and min(coarser, default=np.inf) < 1.2 * self.bracket.gap)
+        return max(last, self._unseen.total**2) < _ROUND_OFF**2 or (
+            at_a_limit and min(coarser, default=np.inf) < 1.2 * self._gaps[len(mesh)]
+        )
 
-    def _solved(self, mesh: Mesh) -> Bracket:
-        bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
-        self.history.append(bracket.energy_gap)
-        self._gaps[len(mesh)] = bracket.gap
-        return bracket
+    def _solve(self, mesh: Mesh) -> None:
+        self.bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
+        parties = [party for party in self.scouts if party.zone is not None] + self._lookouts
+        self._unseen = Unseen.of(self.bracket, parties)
+        self.history.append(self.bracket.energy_gap)
+        self._gaps[len(mesh)] = max(self.bracket.gap, self._unseen.total)
 
     def _following_data(self, mesh: Mesh) -> tuple[Mesh, list[np.ndarray]]:
         """Refine the worst cells first, with at most a third of the capacity."""
@@ -172,28 +199,3 @@ def _degree(mesh: Mesh, tolerance: float) -> int:
     ):
         degree -= 1
     return degree
-
-
-def _metric(problem: Problem, mesh: Mesh) -> np.ndarray:
-    """Lengths that stretch cells somewhat along the prevailing direction of flow."""
-    tensors = problem.tensor_at(mesh.nodes[mesh.cells].mean(axis=1), mesh.zones)
-    shapes = tensors / np.trace(tensors, axis1=1, axis2=2)[:, None, None]
-    values, vectors = np.linalg.eigh(np.average(shapes, axis=0, weights=mesh.volumes))
-    return np.asarray(vectors * (values / values.max()) ** -0.2)
-
-
-def _rounds(indicators: np.ndarray, dimension: int) -> np.ndarray:
-    """Bisect the cells that hold most of the gap, and at least a twentieth; the worst of them repeatedly."""
-    ranked = np.sort(indicators)[::-1]
-    if not ranked[0] > 0:
-        return np.zeros(len(indicators), dtype=int)
-    last = max(int(np.searchsorted(np.cumsum(ranked), 0.85 * ranked.sum())), len(ranked) // 20)
-    excess = indicators / max(ranked[last], 1e-6 * ranked[0])
-    return np.searchsorted([1, 10, 300, 3000], excess, side="right")
-
-
-def _singular(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    """The nodes around which the gap is large, and hardly fell when their cells were refined."""
-    large = min(0.1 * now.sum(), 50 * now.mean())
-    now = now[: len(before)]
-    return np.flatnonzero((now > large) & (before > large) & (now > before / 4))

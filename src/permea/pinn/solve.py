@@ -12,6 +12,7 @@ from permea.pinn.flow_field import FlowField
 from permea.pinn.network import Checkpoint, Trained
 from permea.pinn.referee import FLOW_GAP, Referee
 from permea.pinn.tolerance import SMOOTH, default_tolerance
+from permea.problem.domain import Circle
 from permea.problem.problem import Problem
 from permea.progress import Progress
 
@@ -73,7 +74,7 @@ def solve_network(
         FlowField(network, limits, bracket.flux(), trained.history),
         tolerance,
         error,
-        bracket.energy_gap,
+        referee.flow_error,
         {name: bracket.outflow_through(name) for name in problem.reported_boundaries},
         bracket.imbalance,
         bracket.darcy_residuals(network.pressure),
@@ -96,11 +97,16 @@ def _train(referee: Referee, tolerance: float, seed: int, deadline: float, progr
 
 
 def _cautions(referee: Referee) -> list[str]:
-    cautions = []
-    if referee.bracket.energy_gap > 5 * FLOW_GAP:
+    zones = referee.bracket.sampled.mesh.zones
+    cautions = [
+        f"{region.key} has no effect: it is outside the domain, or under later regions."
+        for zone, region in enumerate(referee.problem.regions, start=1)
+        if zone not in zones and not isinstance(region.shape, Circle)  # a ball has no cells of its own
+    ]
+    if referee.bracket.has_pressure_jump:
         cautions.append(
-            f"Flow rates may be off by {100 * referee.bracket.energy_gap:.2g}% or more: the mesh could "
-            "not be refined further. Where the given pressure jumps, the true rate is infinite."
+            "The given pressure jumps along the boundary. The true flow across the jump is infinite, so the "
+            "outflows of the sides that meet there depend on the mesh."
         )
     if referee.misfit * referee.bracket.sway > 10 * _BALANCE:
         cautions.append(
@@ -117,8 +123,19 @@ def _shortfall(referee: Referee, trained: Trained, error: float, tolerance: floa
         return f"the time limit was reached, with an estimated error of {error:.1e}"
     if tolerance is not None and not error <= tolerance:
         if referee.doubt > tolerance:
-            return "the source or outflow is too narrow or too rough to be integrated to the tolerance"
+            return (
+                f"K, the source or an outflow is too narrow or too rough to follow; the estimated error is {error:.1e}. "
+                "If it is a thin layer of K, state it as a [[region]]"
+            )
         return f"the estimated error, {error:.1e}, is above the tolerance of {tolerance:g}"
+    if (
+        tolerance
+        and referee.flow_error > max(10 * FLOW_GAP, tolerance)
+        and not referee.bracket.has_pressure_jump
+    ):
+        return (
+            f"the pressure meets the tolerance, but flow rates may be off by {100 * referee.flow_error:.2g}%"
+        )
     if not referee.bracket.imbalance <= _BALANCE:
         return f"the flux balances only to {referee.bracket.imbalance:.1e} of the total flow"
     return ""

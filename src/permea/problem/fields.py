@@ -44,6 +44,12 @@ class Field:
             return bound
         return replace(self, definition=Formula(self.definition.text, Number(float(bound(np.zeros(1))))))
 
+    def reciprocal(self) -> Self:
+        definition = self.definition
+        if isinstance(definition, Formula):
+            return replace(self, definition=Formula("", Call("/", (Number(1.0), definition.tree))))
+        return replace(self, definition=lambda *point: 1 / definition(*point))
+
     @property
     def constant(self) -> float | None:
         """The value, if it is the same everywhere."""

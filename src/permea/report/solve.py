@@ -109,7 +109,7 @@ def _panels(raster: Raster) -> "tuple[Figure, Any]":
     """Two panels, placed by hand: a layout engine would draw everything twice."""
     height = min(raster.panel_height(_PANEL), 6.0) + 0.3
     figure = new_figure(_WIDTH, height)
-    figure.subplots_adjust(left=0.06, right=0.9, bottom=0.55 / height, top=1 - 0.4 / height, wspace=0.42)
+    figure.subplots_adjust(left=0.09, right=0.9, bottom=0.55 / height, top=1 - 0.4 / height, wspace=0.42)
     return figure, figure.subplots(1, 2)
 
 

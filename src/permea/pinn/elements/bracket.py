@@ -70,6 +70,16 @@ class Bracket:
         rise = 1e3 * rates / tightest * np.sqrt(sampled.mesh.volumes.sum())
         return float(rise / self.variation) if rise < self.variation else 1.0
 
+    @property
+    def has_pressure_jump(self) -> bool:
+        """Whether most of the gap in energy lies in minute cells at a pressure boundary."""
+        mesh = self.sampled.mesh
+        on_rim = np.isin(mesh.cells, mesh.face_nodes[mesh.rim][self.sampled.has_pressure]).any(axis=1)
+        minute = mesh.volumes < 1e-7 * mesh.volumes.sum()
+        return bool(
+            self.energy_gap > 1e-3 and self.energy_gaps @ (on_rim & minute) > self.energy_gaps.sum() / 2
+        )
+
     @cached_property
     def outflows(self) -> np.ndarray:
         """Through each face of each cell."""

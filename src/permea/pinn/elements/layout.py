@@ -10,10 +10,12 @@ from permea.errors import InputError
 from permea.pinn.elements.mesh import Mesh
 from permea.problem.breaks import breaks
 from permea.problem.domain import Box, Circle, Polygon
+from permea.problem.layers import graded, jumps
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
 
 MAX_BOXES = {2: 70_000, 3: 6_000}  # that cell data and regions may cut a box into
+_MAX_GRADED = {2: 200, 3: 40}  # ticks along an axis
 _DIVISIONS = {2: 4, 3: 2}  # of the shortest axis
 _MAX_DIVISIONS = {2: 64, 3: 8}
 
@@ -23,7 +25,10 @@ def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
     bounds = problem.domain.bounds
     shapes = [region.shape for region in problem.regions]
     found = breaks(problem.fields, bounds)
-    cuts = [[bounds[axis], found.planes[axis]] for axis in range(problem.dimension)]
+    cuts = [
+        [bounds[axis], np.append(found.planes[axis], jumps(problem, axis))]
+        for axis in range(problem.dimension)
+    ]
     for box in (shape for shape in shapes if isinstance(shape, Box)):
         for axis, ends in enumerate(box.bounds):
             cuts[axis].append(ends)
@@ -40,6 +45,8 @@ def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
     rings += [Circle(centre, radius).as_polygon(circle_sides).outer for centre, radius in found.circles]
     lines = [np.vstack([ring, ring[:1]]) for ring in rings] + list(found.lines)
     if isinstance(problem.domain, Box) and not lines:
+        for axis in range(problem.dimension):
+            ticks[axis] = graded(problem, axis, ticks[axis], _MAX_GRADED[problem.dimension])
         nodes, cells = _extruded(ticks[0][:, None], np.array(list(pairwise(range(len(ticks[0]))))), ticks[1])
     else:
         nodes, cells = _plan(problem, lines, cuts)
@@ -51,12 +58,17 @@ def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
 def _ticks(cuts: np.ndarray, bounds: np.ndarray, axis: int) -> np.ndarray:
     """The cuts that lie inside, and more between those that are far apart."""
     extents, (low, high) = np.ptp(bounds, axis=1), bounds[axis]
-    margin = 1e-8 * extents[axis]
-    cuts = np.sort(cuts[(cuts > low + margin) & (cuts < high - margin)])
-    cuts = np.concatenate([[low], cuts[np.diff(cuts, prepend=low) > margin], [high]])
+    cuts = np.concatenate([[low], _apart(cuts, bounds[axis]), [high]])
     step = max(extents.min() / _DIVISIONS[len(bounds)], extents[axis] / _MAX_DIVISIONS[len(bounds)])
     parts = [np.linspace(a, b, max(round((b - a) / step), 1), endpoint=False) for a, b in pairwise(cuts)]
     return np.concatenate([*parts, [high]])
+
+
+def _apart(cuts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """In order, without those that are outside or differ only by round-off."""
+    margin = 1e-8 * np.ptp(ends)
+    cuts = np.sort(cuts[(cuts > ends[0] + margin) & (cuts < ends[1] - margin)])
+    return cuts[np.diff(cuts, prepend=ends[0]) > margin]
 
 
 def _plan(
@@ -71,7 +83,10 @@ def _plan(
     boxes = [region.shape for region in problem.regions if isinstance(region.shape, Box)]
     for axis in range(2):
         planes = [cuts[axis][1], *cuts[axis][2 + len(boxes) :]]  # those that cross the whole domain
-        lines += [np.where(np.arange(2) == axis, at, bounds.T) for at in np.concatenate(planes)]
+        lines += [
+            np.where(np.arange(2) == axis, at, bounds.T)
+            for at in _apart(np.concatenate(planes), bounds[axis])
+        ]
     interfaces = [*(shapely.LineString(line) for line in lines), *(box.outline for box in boxes)]
     nodes, cells = triangulate(outline, interfaces, np.sqrt(outline.area) / _DIVISIONS[problem.dimension])
     return nodes, np.sort(cells, axis=1).astype(np.int64)

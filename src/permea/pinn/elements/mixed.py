@@ -6,6 +6,9 @@ from permea.pinn.elements.sampled import Sampled
 from permea.pinn.elements.simplex import barycentric
 from permea.pinn.elements.sparse import solve_assembled
 
+_MAX_PASSES = 4
+_LEAK = 1e-7  # of the total flow, through all faces together
+
 
 def least_dissipation(sampled: Sampled, stiffness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients of the flux on the unit simplex, and of a pressure that may jump between cells."""
@@ -33,11 +36,18 @@ def least_dissipation(sampled: Sampled, stiffness: np.ndarray) -> tuple[np.ndarr
     unknowns = (mesh.faces[:, :, None] * modes + np.arange(modes)).reshape(len(mesh), -1)
     on_face = (element.face_values[:, :modes].T * element.face_weights) @ barycentric(element.face_points)
     hats = np.vstack([np.insert(on_face, corner, 0, axis=1) for corner in range(mesh.dimension + 1)])
-    traces = solve_assembled(mesh, matrices, loads, unknowns, given.ravel(), hats, modes)
-
-    levels = traces[:, ::modes].mean(axis=1)  # taken out, so that differences keep their digits
-    traces[:, ::modes] -= levels[:, None]
-    causes = np.insert(traces, 0, 1, axis=1)[:, :, None]
+    causes, levels = np.zeros((len(mesh), 1 + traced, 1)), np.zeros(len(mesh))
+    causes[:, 0] = 1
+    for _ in range(_MAX_PASSES):  # a later pass recovers the digits that an extreme contrast loses
+        traces = solve_assembled(mesh, matrices, loads, unknowns, given.ravel(), hats, modes)
+        level = traces[:, ::modes].mean(axis=1)  # taken out, so that differences keep their digits
+        traces[:, ::modes] -= level[:, None]
+        causes[:, 1:, 0], levels = causes[:, 1:, 0] + traces, levels + level
+        loads, given = loads - (matrices @ traces[:, :, None])[:, :, 0], 0 * given
+        leaks = np.bincount(mesh.faces.ravel(), loads[:, ::modes].ravel())
+        flow = abs(leaks).sum() + abs(sampled.sources[:, 0]).sum() + abs(rim_data[~fixed, 0]).sum()
+        if abs(leaks[np.isnan(given[:, 0])]).sum() <= _LEAK * flow:
+            break
     pressure, flux = (pressures @ causes)[:, :, 0], (fluxes @ causes)[:, :, 0]
     pressure[:, 0] += levels
     # The highest modes of the pressure are those that best explain the flux.

@@ -44,7 +44,7 @@ class Sampled:
             mismatch = (sources[:, 0].sum() - rim_data[:, 0].sum()) / gross
             sources[:, 0] -= mismatch * abs(sources[:, 0])
             rim_data[:, 0] += mismatch * abs(rim_data[:, 0])
-        conductances = _conductances(problem, mesh, points)
+        conductances = _conductances(mesh, tensors_at(problem, mesh, points))
         return cls(
             problem, mesh, element, conductances, sources, sides, has_pressure, rim_data, datum, mismatch
         )
@@ -77,12 +77,16 @@ def nearest_sides(sides: tuple[Side, ...], points: np.ndarray) -> np.ndarray:
     return nearest
 
 
-def _conductances(problem: Problem, mesh: Mesh, points: np.ndarray) -> np.ndarray:
+def tensors_at(problem: Problem, mesh: Mesh, points: np.ndarray) -> np.ndarray:
+    """K at points (cells, n, d) of each cell; at just one, where it is constant in each."""
     has_ball = any(isinstance(region.shape, Circle) for region in problem.regions)  # no mesh follows one
     if not has_ball and all(field.constant is not None for field in problem.permeability_fields):
         points = points.mean(axis=1, keepdims=True)
     zones = None if has_ball else mesh.zones.repeat(points.shape[1])
-    tensors = problem.tensor_at(points.reshape(-1, mesh.dimension), zones).reshape(*points.shape[:2], -1)
+    return problem.tensor_at(points.reshape(-1, mesh.dimension), zones).reshape(*points.shape, -1)
+
+
+def _conductances(mesh: Mesh, tensors: np.ndarray) -> np.ndarray:
     both_sides = np.einsum("c,cia,cjb->cabij", mesh.volumes, mesh.inverses, mesh.inverses)
-    conductances = tensors @ both_sides.reshape(len(mesh), mesh.dimension**2, -1)
-    return np.asarray(conductances.reshape(*points.shape, mesh.dimension))
+    flat = tensors.reshape(*tensors.shape[:2], -1) @ both_sides.reshape(len(mesh), mesh.dimension**2, -1)
+    return np.asarray(flat.reshape(tensors.shape))

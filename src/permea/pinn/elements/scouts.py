@@ -12,6 +12,7 @@ from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.sampled import nearest_sides
 from permea.pinn.elements.simplex import Basis, Element, barycentric
 from permea.problem.fields import Field
+from permea.problem.layers import magnitudes
 from permea.problem.problem import Problem
 from permea.problem.survey import Survey, gauss_rule, survey
 
@@ -103,6 +104,13 @@ def scouts_of(problem: Problem) -> Iterator[Scouts]:
     for number, condition in enumerate(problem.conditions):
         if condition and condition.value.constant is None:
             yield Scouts.along(problem, condition.value, number)
+
+
+def lookouts_of(problem: Problem) -> Iterator[Scouts]:
+    """Parties that crowd into the barriers of K, as those of `scouts_of` do into its channels."""
+    for zone, law in enumerate(problem.laws):
+        for field in magnitudes(law, problem.dimension):
+            yield Scouts.inside(problem, field.reciprocal(), zone)
 
 
 def _places(members: np.ndarray, wanted: np.ndarray, count: int) -> np.ndarray:

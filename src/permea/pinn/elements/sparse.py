@@ -27,13 +27,13 @@ def solve_assembled(
 
     `unknowns` numbers each cell's n values, and `given` is NaN for the free ones. `hats` (n, corners)
     writes a cell's linear functions in them. Each run of `block` unknowns is preconditioned as one.
-    `matrices` may be overwritten.
     """
     free, values = np.isnan(given), np.nan_to_num(given)
     loads = loads - (matrices @ values[unknowns][:, :, None])[:, :, 0]
     right_side = np.bincount(unknowns.ravel(), loads.ravel(), len(given)) * free
     if free.all():  # fixed only up to a constant: add a spring to zero, which balanced loads leave slack
         cell, place = divmod(int((np.einsum("cii->ci", matrices) * hats.sum(axis=1)).argmax()), len(hats))
+        matrices = matrices.copy()
         matrices[cell, place, place] *= 2
     if mesh.dimension == 2 or free.sum() <= _DIRECT_UNKNOWNS_3D:
         values[free] = _factorised(_assembled(matrices, unknowns)[free][:, free])(right_side[free])
