@@ -162,10 +162,11 @@ def test_a_spot_of_negative_permeability_is_refused():
         solve(0, {**ACROSS, "permeability": {"scalar": "1 - 2*exp(-((x - 0.3137)^2 + (y - 0.4)^2) / 1e-7)"}})
 
 
-def test_flow_rates_that_cannot_be_resolved_are_not_converged():
-    checkerboard = {"cells": np.array([[1e4, 1], [1, 1e4]])}
-    with pytest.raises(permea.NotConverged, match=r"flow rates|above the tolerance"):
-        solve(0, {**ACROSS, "permeability": checkerboard}, method="pinn")
+def test_flow_rates_that_cannot_be_resolved_are_not_converged(monkeypatch):
+    monkeypatch.setitem(permea.pinn.referee._MAX_ENTRIES, 2, 2e6)
+    checkerboard = {"cells": np.array([[1e3, 1], [1, 1e3]])}
+    with pytest.raises(permea.NotConverged, match="flow rates"):
+        solve(0, {**ACROSS, "permeability": checkerboard}, method="pinn", tol=0.05)
 
 
 def test_a_pressure_jump_and_a_stray_region_are_noted():

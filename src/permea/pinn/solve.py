@@ -124,8 +124,8 @@ def _shortfall(referee: Referee, trained: Trained, error: float, tolerance: floa
     if tolerance is not None and not error <= tolerance:
         if referee.doubt > tolerance:
             return (
-                f"K, the source or an outflow is too narrow or too rough to follow; the estimated error is {error:.1e}. "
-                "If it is a thin layer of K, state it as a [[region]]"
+                f"K, the source or an outflow is too narrow or too rough to follow; the estimated error "
+                f"is {error:.1e}. If it is a thin layer of K, state it as a [[region]]"
             )
         return f"the estimated error, {error:.1e}, is above the tolerance of {tolerance:g}"
     if (
