@@ -94,3 +94,20 @@ def test_mpfa_does_not_depend_on_its_batches(monkeypatch, shape):
     np.testing.assert_allclose(
         permea.solve(rock(shape, 0.3), method="mpfa").pressure, whole.pressure, atol=1e-10
     )
+
+
+@pytest.mark.parametrize("shape", [(40, 40), (12, 12, 12)])
+@pytest.mark.parametrize("method", ["mfd", "mpfa"])
+@pytest.mark.parametrize("broken", ["multigrid", "aggregation"])
+def test_either_multigrid_solves_oblique_anisotropy(monkeypatch, shape, method, broken):
+    """Aggregation is tried first; if it breaks down, the two-point multigrid takes over."""
+    d = len(shape)
+    problem = rock(shape, 0) | {
+        "domain": {"box": [[0, 1]] * d},
+        "permeability": {"tensor": (np.eye(d) + 100).tolist()},
+    }
+    direct = permea.solve(problem, method=method, cells=shape).pressure
+    only_iterate(monkeypatch)
+    monkeypatch.setattr("permea.fv.inverses._MAX_KRYLOV_STEPS", 150)
+    monkeypatch.setattr(linear, broken, lambda *_, **__: lambda residual, tolerance=0: residual * np.nan)
+    assert abs(permea.solve(problem, method=method, cells=shape).pressure - direct).max() < 1e-8

@@ -65,7 +65,7 @@ def _read_rock(source: Source | np.ndarray) -> tuple[Document, Meshed]:
     """The input's grid, with a permeability in each cell."""
     if isinstance(source, np.ndarray):
         return _cubic_cells(source, "input")
-    if isinstance(source, Mapping) or Path(source).suffix.lower() == ".toml":
+    if isinstance(source, Mapping | Document) or Path(source).suffix.lower() == ".toml":
         return _meshed(read_document(source))
     path = Path(source)
     if path.suffix.lower() == ".npy":

@@ -1,7 +1,7 @@
 """Ways to solve a sparse system: an LU factorisation, or a Krylov method preconditioned by multigrid."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -86,14 +86,37 @@ def chequered(system: sparse.csr_array) -> np.ndarray:
 def multigrid(system: sparse.csr_array, dimension: int) -> Inverse:
     """One V-cycle of classical algebraic multigrid, for a two-point system. It ignores the tolerance."""
     from pyamg import ruge_stuben_solver
-    from pyamg.relaxation.relaxation import gauss_seidel
 
-    levels = ruge_stuben_solver(
+    hierarchy = ruge_stuben_solver(
         _indexed_for_pyamg(system),
         strength=("classical", {"theta": 0.25 if dimension == 2 else 0.5, "norm": "min"}),
         CF=("RS", {"second_pass": True}),  # without it, rough permeability takes five times the steps
         max_coarse=500,
-    ).levels
+    )
+    return _v_cycle(hierarchy.levels)
+
+
+def aggregation(system: sparse.csr_array) -> Inverse:
+    """One V-cycle of smoothed aggregation along the strongest couplings, whatever their direction."""
+    from pyamg import smoothed_aggregation_solver
+
+    hierarchy = smoothed_aggregation_solver(
+        _indexed_for_pyamg(system),
+        strength=("classical", {"theta": 0.8, "norm": "min"}),
+        smooth=("jacobi", {"weighting": "local", "filter_entries": True}),
+        improve_candidates=None,
+        max_coarse=500,
+    )
+    for level in hierarchy.levels:  # PyAMG leaves these in 1x1 blocks, which are slower
+        vars(level).update(
+            {name: part.tocsr() for name, part in vars(level).items() if sparse.issparse(part)}
+        )
+    return _v_cycle(hierarchy.levels)
+
+
+def _v_cycle(levels: Sequence[Any]) -> Inverse:
+    from pyamg.relaxation.relaxation import gauss_seidel
+
     coarsest = factorise(levels[-1].A)
 
     # PyAMG's own cycle also measures the residual before and after, which adds a quarter to its time.

@@ -1,7 +1,7 @@
 """Linear solves: sparse LU for small systems, multigrid for large, both refined until the fluxes balance."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,16 @@ from scipy import sparse
 from permea.fv.blocks import diagonal
 from permea.fv.dissection import dissection_order
 from permea.fv.flux_operator import Flow, FluxOperator
-from permea.fv.inverses import Inverse, chequered, condense, factorise, is_symmetric, iterate, multigrid
+from permea.fv.inverses import (
+    Inverse,
+    aggregation,
+    chequered,
+    condense,
+    factorise,
+    is_symmetric,
+    iterate,
+    multigrid,
+)
 from permea.fv.multifrontal import Cholesky
 from permea.grids.grid import Grid
 
@@ -38,9 +47,12 @@ class Solver:
 
     grid: Grid
     anchors: np.ndarray  # one cell of each group whose pressure level no boundary fixes
+    oblique: bool = False  # see `is_oblique`
 
     def solve(self, operator: FluxOperator) -> Flow:
         flow = self.refine(operator, self.inverse(operator))
+        if self.oblique and not flow.converged:
+            return replace(self, oblique=False).solve(operator)
         if flow.converged or self.grid.cell_count > _DIRECT_LAST_RESORT[self.grid.dimension]:
             return flow
         return self.refine(operator, self._factorise(self._anchored(operator.system())))
@@ -60,6 +72,12 @@ class Solver:
             alternate = sum(np.indices(shape, sparse=True)) % 2 == 0
             dropped = np.ravel(alternate) if shape else chequered(system)
             return condense(system, dropped, lambda reduced: iterate(reduced, cycle(reduced)))
+        if self.oblique:
+            if system.shape[0] == cells:
+                return iterate(system, aggregation(system))
+            return condense(
+                system, np.arange(system.shape[0]) < cells, lambda faces: iterate(faces, aggregation(faces))
+            )
         nearby = self._anchored(operator.divergence @ operator.two_point)
         return iterate(system, condense(nearby, np.arange(system.shape[0]) >= cells, cycle))
 

@@ -15,7 +15,7 @@ from permea.fv.linear import BALANCE_TOLERANCE, Solver, total_flow
 from permea.fv.mfd import mfd
 from permea.fv.mpfa import mpfa
 from permea.fv.ntpfa import ntpfa
-from permea.fv.tpfa import ORTHOGONALITY_TOLERANCE, has_outflow, skewness, tpfa
+from permea.fv.tpfa import ORTHOGONALITY_TOLERANCE, has_outflow, is_oblique, skewness, tpfa
 from permea.grids.grid import sum_by
 from permea.progress import Progress, silent
 
@@ -42,10 +42,12 @@ def _solve(problem: CellProblem, method: str, progress: Progress) -> CellSolutio
     posed, notes = compartments.pose(sealed)
     bounds = Bounds.of(sealed, compartments)
     strengths = sum_by(halves.cells, halves.transmissibilities, posed.grid.cell_count)
-    solver = Solver(posed.grid, compartments.anchors(strengths))
 
     progress("Solving", 0.2)
     scheme = "tpfa" if method in ("fv", "tpfa") and _suits_tpfa(method, posed, halves) else method
+    solver = Solver(
+        posed.grid, compartments.anchors(strengths), scheme != "tpfa" and is_oblique(posed, halves)
+    )
     if scheme == "fv":
         scheme, flow = consistent_flow(posed, halves, solver)
         flow = limit(flow, tpfa(posed, halves), bounds, solver, progress)

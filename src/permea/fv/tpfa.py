@@ -10,6 +10,10 @@ from permea.grids.grid import OUTSIDE, sum_by
 
 # Below this sine, the flux that two points miss is about a millionth of the flow.
 ORTHOGONALITY_TOLERANCE = 1e-6
+_OBLIQUE = 30  # the anisotropy of K, relative to the tensor that two-point fluxes imply
+_FLAT = 4  # a cell's length over its thickness
+_ROUGH = 1e3  # between the deciles of the permeability
+_SAMPLE = 200  # cells
 
 
 def tpfa(problem: CellProblem, halves: Halves) -> FluxOperator:
@@ -38,6 +42,22 @@ def skewness(problem: CellProblem, halves: Halves) -> float:
     skews = halves.skews
     squares = dot(skews, skews) / dot(halves.conormals, halves.conormals)
     return float(np.sqrt(squares.max(where=~has_outflow(problem)[halves.faces], initial=0.0)))
+
+
+def is_oblique(problem: CellProblem, halves: Halves) -> bool:
+    """Whether, in a typical cell, two-point fluxes are too unlike the true ones to guide multigrid.
+
+    In flat cells and in rough rock they remain the better guide: they capture those larger contrasts.
+    """
+    sample = slice(None, None, 1 + problem.grid.cell_count // _SAMPLE)
+    low, high = np.quantile(np.einsum("cii->c", problem.tensors[sample]), [0.1, 0.9])
+    if high > _ROUGH * low:
+        return False
+    seen = halves.cell_sums(halves.transmissibilities[:, None] * halves.offsets, halves.offsets)[sample]
+    ratios = abs(np.linalg.eigvals(np.linalg.pinv(seen) @ problem.tensors[sample]))
+    extents = np.linalg.eigvalsh(halves.cell_sums(halves.offsets, halves.offsets)[sample])
+    plump = extents[:, -1] < _FLAT**2 * extents[:, 0]
+    return bool(np.mean(plump & (ratios.max(axis=1) > _OBLIQUE * ratios.min(axis=1))) > 0.5)
 
 
 def probes(problem: CellProblem, halves: Halves) -> np.ndarray:
