@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from permea.pinn.elements.scouts import scouts_of
+from permea.pinn.elements.marking import flow_metric
+from permea.pinn.elements.scouts import lookouts_of, scouts_of
 from permea.pinn.referee import Referee
 from permea.problem.family import ProblemFamily
 
@@ -14,11 +15,10 @@ class SharedMesh(Referee):
 
     def __init__(self, family: ProblemFamily, first: np.ndarray, tolerance: float, deadline: float) -> None:
         super().__init__(family.member(first), tolerance, deadline)
+        # The referee has turned circles into polygons, which every member must share.
         regions = zip(family.template.regions, self.problem.regions, strict=True)
         meshed = tuple(replace(region, shape=as_meshed.shape) for region, as_meshed in regions)
-        self.family = replace(
-            family, template=replace(family.template, regions=meshed)
-        )  # circles as polygons
+        self.family = replace(family, template=replace(family.template, regions=meshed))
         self.full = False
 
     def learn(self, values: np.ndarray, gap: float) -> bool:
@@ -27,7 +27,8 @@ class SharedMesh(Referee):
             return False
         before = self.bracket.sampled.mesh
         self.problem = self.family.member(values)
-        self.scouts = list(scouts_of(self.problem))
+        self.scouts, self._lookouts = list(scouts_of(self.problem)), list(lookouts_of(self.problem))
+        self._metric = flow_metric(self.problem, before)
         self.history, self._gaps = [], {}
         self._solve(self._following_data(before)[0])
         self.full = not self.sharpen(gap)
