@@ -29,12 +29,12 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 
 def timed(run: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    """The shortest of a few runs, and the last result."""
+    """The least CPU time of a few runs, and the last result."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         result = run()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times), result
 
 
@@ -62,34 +62,69 @@ def spot_by_fipy(n: int, by_faces: bool) -> np.ndarray:
     return pressure.value.reshape(n, n).T.ravel()
 
 
+def rock(n: int) -> np.ndarray:
+    """Correlated log-normal permeability over about ten decades."""
+    noise = gaussian_filter(np.random.default_rng(0).standard_normal((n, n)), 2)
+    return 10 ** (1.2 * noise / noise.std())
+
+
+def across(box: Sequence[Sequence[float]], cells: np.ndarray) -> Entries:
+    return {
+        "domain": {"box": box},
+        "permeability": {"cells": cells},
+        "boundary": [{"on": "xmin", "pressure": 1}, {"on": "xmax", "pressure": 0}],
+    }
+
+
+def across_by_fipy(cells: np.ndarray) -> np.ndarray:
+    import fipy
+
+    n = len(cells)
+    mesh = fipy.Grid2D(nx=n, ny=n, dx=1 / n, dy=1 / n)
+    pressure = fipy.CellVariable(mesh, value=0.0)
+    pressure.constrain(1.0, mesh.facesLeft)
+    pressure.constrain(0.0, mesh.facesRight)
+    fipy.DiffusionTerm(fipy.CellVariable(mesh, value=cells.T.ravel()).harmonicFaceValue).solve(pressure)
+    return pressure.value.reshape(n, n).T.ravel()
+
+
 def against_fipy(sizes: Iterable[int]) -> Iterator[Sequence[object]]:
     for n in sizes:
-        repeats = 5 if n <= 256 else 2
-        ours, solution = timed(partial(permea.solve, spot(0), method="tpfa", cells=n), repeats)
-        row = [f"{n}x{n}", f"{ours:.2f} s"]
-        for by_faces in (False, True):
-            theirs, pressure = timed(partial(spot_by_fipy, n, by_faces), repeats)
+        repeats, cells = 5 if n <= 256 else 1, rock(n)
+        for name, problem, peer in (
+            ("uniform; FiPy gets the tensor", spot(0), partial(spot_by_fipy, n, False)),
+            ("uniform; FiPy gets K on each face", spot(0), partial(spot_by_fipy, n, True)),
+            ("rough", across([[0, 1]] * 2, cells), partial(across_by_fipy, cells)),
+        ):
+            ours, solution = timed(partial(permea.solve, problem, method="tpfa", cells=n), repeats)
+            theirs, pressure = timed(peer, repeats)
             np.testing.assert_allclose(solution.pressure, pressure, atol=1e-8)
-            row.append(f"{theirs:.2f} s ({theirs / ours:.1f}x)")
-        yield row
+            yield f"{n}x{n}", name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x"
 
 
-def growth(methods: Iterable[str]) -> Iterator[Sequence[object]]:
-    for method in methods:
-        solve = partial(permea.solve, spot(0 if method == "tpfa" else np.pi / 6), method=method)
-        times = np.array([timed(partial(solve, cells=n), 2)[0] for n in (81, 256, 810)])
-        yield method, *(f"{t:.2f} s" for t in times), ", ".join(f"{r:.0f}x" for r in times[1:] / times[:-1])
+def oblique_cube() -> Entries:
+    """A narrow source in rock 1000 times more permeable along a direction oblique to every axis."""
+    along = np.array([3, np.sqrt(3), 2]) / 4
+    return {
+        "domain": {"box": [[0, 1]] * 3},
+        "permeability": {"tensor": (1e-3 * np.eye(3) + 0.999 * np.outer(along, along)).tolist()},
+        "source": {"rate": "1000 * exp(-((x-0.5)^2 + (y-0.5)^2 + (z-0.5)^2) / (2*0.05^2))"},
+        "boundary": [{"on": "all", "pressure": 0}],
+    }
+
+
+def growth(method: str, problem: Entries, sizes: Sequence[int]) -> Sequence[object]:
+    solve = partial(permea.solve, problem, method=method)
+    times = np.array([timed(partial(solve, cells=n), 2)[0] for n in sizes])
+    return method, *(f"{t:.2f} s" for t in times), ", ".join(f"{r:.0f}x" for r in times[1:] / times[:-1])
 
 
 def reservoir(shape: tuple[int, ...]) -> Sequence[object]:
     """Correlated log-normal rock with the cells and the range of SPE10 model 2; k_z is a tenth of k_x."""
     noise = gaussian_filter(np.random.default_rng(0).standard_normal(shape), (2, 4, 0.5))
     sizes = np.clip(10 ** (0.5 + 1.6 * noise / noise.std()), *SPE10_RANGE)
-    problem = {
-        "domain": {"box": [[0, n * side] for n, side in zip(shape, SPE10_CELL, strict=True)]},
-        "permeability": {"cells": sizes[..., None, None] * np.diag([1, 1, 0.1])},
-        "boundary": [{"on": "xmin", "pressure": 1}, {"on": "xmax", "pressure": 0}],
-    }
+    box = [[0, n * side] for n, side in zip(shape, SPE10_CELL, strict=True)]
+    problem = across(box, sizes[..., None, None] * np.diag([1, 1, 0.1]))
     seconds, solution = timed(partial(permea.solve, problem), 1)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     balance = solution.summary["mass_imbalance"]
@@ -97,15 +132,19 @@ def reservoir(shape: tuple[int, ...]) -> Sequence[object]:
 
 
 def speed(full: bool) -> None:
-    print("Times are those of `permea.solve`, from the problem's entries to its result in memory.")
+    print("Times are the CPU times of `permea.solve`, from the problem's entries to its result in memory.")
     # First, and each in a process of its own, so that the peak memory is that run's.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         runs = pool.imap(reservoir, [(28, 102, 39), SPE10_SHAPE])
         table("A reservoir with SPE10's contrast", ["cells", "time", "peak memory", "imbalance"], runs)
     rows = against_fipy([256, 512, 1024] if full else [256, 512])
-    table("TPFA against FiPy", ["cells", "permea", "FiPy, K as a tensor", "FiPy, K on each face"], rows)
-    rows = growth(SCHEMES if full else SCHEMES[:3])
+    table("TPFA against FiPy", ["cells", "rock", "permea", "FiPy", "ratio"], rows)
+    methods = SCHEMES if full else SCHEMES[:3]
+    rows = (growth(m, spot(0 if m == "tpfa" else np.pi / 6), (81, 256, 810)) for m in methods)
     table("Growth with size", ["method", "81x81", "256x256", "810x810", "for 10x the cells"], rows)
+    if full:
+        rows = (growth(method, oblique_cube(), (30, 64)) for method in ("mpfa", "mfd", "fv"))
+        table("Growth in 3D", ["method", "30x30x30", "64x64x64", "for 10x the cells"], rows)
 
 
 def errors(name: str, reference: np.ndarray) -> Sequence[object]:
@@ -136,6 +175,6 @@ def accuracy() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--accuracy", action="store_true", help="errors against the references in ../shared")
-    parser.add_argument("--full", action="store_true", help="add 1024x1024 cells, NTPFA and fv")
+    parser.add_argument("--full", action="store_true", help="add 1024x1024 cells, NTPFA, fv and 3D")
     arguments = parser.parse_args()
     accuracy() if arguments.accuracy else speed(arguments.full)

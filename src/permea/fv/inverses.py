@@ -83,14 +83,17 @@ def chequered(system: sparse.csr_array) -> np.ndarray:
     return maximal_independent_set(_indexed_for_pyamg(abs(system) + abs(system.T))) > 0
 
 
-def multigrid(system: sparse.csr_array, dimension: int) -> Inverse:
-    """One V-cycle of classical algebraic multigrid, for a two-point system. It ignores the tolerance."""
+def multigrid(system: sparse.csr_array, dimension: int, mild: bool) -> Inverse:
+    """One V-cycle of classical algebraic multigrid, for a two-point system. It ignores the tolerance.
+
+    If the system's contrasts are `mild`, sparser coarse levels suffice, and take half the time in 3D.
+    """
     from pyamg import ruge_stuben_solver
 
     hierarchy = ruge_stuben_solver(
         _indexed_for_pyamg(system),
-        strength=("classical", {"theta": 0.25 if dimension == 2 else 0.5, "norm": "min"}),
-        CF=("RS", {"second_pass": True}),  # without it, rough permeability takes five times the steps
+        strength=("classical", {"theta": 0.25 if mild or dimension == 2 else 0.5, "norm": "min"}),
+        CF=("RS", {"second_pass": not mild}),  # without it, rough permeability takes five times the steps
         max_coarse=500,
     )
     return _v_cycle(hierarchy.levels)

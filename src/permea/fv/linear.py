@@ -60,14 +60,15 @@ class Solver:
     def inverse(self, operator: FluxOperator) -> Inverse:
         system, shape = self._anchored(operator.system()), self._shape
         cells, dimension, symmetric = self.grid.cell_count, self.grid.dimension, is_symmetric(system)
-        rough = len(shape) == 2 and (own := system.diagonal()).max() > _ROUGH * own.min()
-        suits_multigrid = symmetric and operator.two_point is None and not rough
+        strengths = system.diagonal()[:cells]
+        mild = bool(shape) and strengths.max() <= _ROUGH * strengths.min()
+        suits_multigrid = symmetric and operator.two_point is None and (mild or len(shape) != 2)
         if cells <= (_DIRECT_TPFA if suits_multigrid else _DIRECT_OTHER)[dimension]:
             if symmetric and min(shape, default=0) > _WIDE:
                 with suppress(np.linalg.LinAlgError):  # not positive definite
                     return Cholesky(system, shape)
             return self._factorise(system)
-        cycle = partial(multigrid, dimension=dimension)
+        cycle = partial(multigrid, dimension=dimension, mild=mild)
         if operator.two_point is None:
             alternate = sum(np.indices(shape, sparse=True)) % 2 == 0
             dropped = np.ravel(alternate) if shape else chequered(system)

@@ -32,7 +32,7 @@ def mfd(problem: CellProblem, halves: Halves, stabilisation: float | np.ndarray 
     drops = picking(halves.cells, count) - picking(face_unknowns[halves.faces], count)
     return FluxOperator(
         matrix=conductance @ drops,
-        bias=-conductance @ np.where(unknown, 0.0, problem.face_values)[halves.faces],
+        bias=conductance @ np.where(unknown, 0.0, -problem.face_values)[halves.faces],
         divergence=drops.T.tocsr(),
         supply=np.concatenate([problem.sources, -problem.face_values[unknown]]),
         two_point=diagonal(two_point) @ drops,
