@@ -19,7 +19,7 @@ from permea.grids.grid import OUTSIDE, sum_by
 _NEARLY_ALL = 0.95  # of the cells
 _COARSE = 600  # cells
 _LOPSIDED = 5e-3  # see _parallelepipeds
-_COMPARISON_MEMORY = 1  # GB, for MPFA as a second opinion
+_COMPARISON_MEMORY = 0.5  # GB, for MPFA as a second opinion
 _HEDGE = 2  # MFD's weight to MPFA's 1, on coarse regular grids
 _ALIKE = 8  # times MFD's roughness, up to which MPFA gets that share
 _UNSTABLE = 20  # times MFD's roughness

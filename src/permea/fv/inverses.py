@@ -27,11 +27,16 @@ def is_symmetric(system: sparse.csr_array) -> bool:
 
 def factorise(system: sparse.csr_array, order: np.ndarray | None = None) -> Inverse:
     """Eliminate the unknowns in the given order, or else by minimum degree."""
-    forth, back = (slice(None), slice(None)) if order is None else (order, np.argsort(order))
+    forth = back = np.arange(system.shape[0], dtype=np.int32)
+    if order is not None:
+        forth, back = order, np.empty_like(back)
+        back[order] = np.arange(len(order))
+        system = system[order]
+        system.indices = back[system.indices].astype(system.indptr.dtype, copy=False)
     try:
         # Narrow panels and no padding of supernodes suit grids: SuperLU takes half its default time.
         factors = linalg.splu(
-            system[forth][:, forth].tocsc(),
+            system.tocsc(),
             "MMD_AT_PLUS_A" if order is None else "NATURAL",
             diag_pivot_thresh=1e-3,
             relax=1,

@@ -1,4 +1,4 @@
-"""Linear solves: sparse LU for small systems, multigrid for large, both refined until the fluxes balance."""
+"""Linear solves: factorisation for small systems, multigrid for large, both refined until the fluxes balance."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace

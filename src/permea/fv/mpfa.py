@@ -40,8 +40,8 @@ class _Pieces:
 
 
 def memory_needed(grid: Grid) -> float:
-    """Roughly, in GB: about 100 bytes for each entry of the systems around the nodes."""
-    return 1e-7 * float((np.bincount(grid.face_nodes.values) ** 2).sum())
+    """Roughly, in GB: about 50 bytes for each entry of the systems around the nodes."""
+    return 5e-8 * float((np.bincount(grid.face_nodes.values) ** 2).sum())
 
 
 def mpfa(problem: CellProblem, halves: Halves) -> FluxOperator:

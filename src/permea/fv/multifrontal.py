@@ -2,7 +2,7 @@
 
 Each part of the nested dissection has a front: a dense matrix over its own unknowns and its rim, the later
 unknowns that they touch. Eliminating its own leaves an update on the rim, which joins the next larger part's
-front. This takes half the memory of SuperLU, which cannot use symmetry, and its time grows more slowly.
+front. This takes less memory than SuperLU, which cannot use symmetry, and its time grows more slowly.
 """
 
 from typing import NamedTuple
@@ -82,7 +82,7 @@ class Cholesky:
         places[outer] = count + rim_places[which]
 
         flat, used = np.zeros(len(parts) * width**2), len(rows)
-        np.add.at(flat, (own_fronts * width + own_places)[rows] * width + places[:used], values)
+        flat[(own_fronts * width + own_places)[rows] * width + places[:used]] = values
         for up, child in pairs:
             at = places[used : (used := used + child.rims.size)].reshape(child.rims.shape)
             targets = ((up[:, None] * width + at) * width)[:, :, None] + at[:, None, :]
