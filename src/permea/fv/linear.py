@@ -1,4 +1,4 @@
-"""Linear solves: factorisation for small systems, multigrid for large, both refined until the fluxes balance."""
+"""Linear solves: small systems are factorised, large ones iterated, both until the fluxes balance."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
