@@ -47,6 +47,7 @@ def schedule(*points):
         ("coreflood", {"pc": {"formula": "Se", "unit": "bar"}}, "must not rise"),
         ("coreflood", {"pc": {"points": [[0.4, 1], [0.8, 0]], "unit": "bar"}}, "must cover Sw"),
         ("coreflood", {"krw": {"formula": "2*Se"}}, "kernel.krw: must lie between 0 and 1"),
+        ("coreflood", {"residual_oil": {"guess": 0.15}}, "kernel.pc: a known law cannot use Se"),
         ("coreflood", {"diameter": "3.8 mm"}, "check its unit"),
         ("coreflood", {"porosty": 0.2}, "porosity"),
         ("column", {"water_content": 1.2}, "kernel.water_content: must be at most 1"),
@@ -78,6 +79,26 @@ def test_bad_data_name_their_cause(example, spoil, cause):
     study, data = example("column")
     with pytest.raises(InputError, match=cause):
         read_study(study, spoil(data))
+
+
+@pytest.mark.parametrize("header", ["presure_drop [mbar]", "Pressure Dorp (mbar)", "pressure_drop_mbar"])
+def test_a_misspelt_quantity_is_refused(example, header):
+    study, data = example("coreflood")
+    with pytest.raises(InputError, match="did you mean 'pressure_drop'"):
+        read_study(study, data.rename(columns={"pressure_drop [mbar]": header}))
+
+
+def test_unused_columns_are_listed(example):
+    study, data = example("coreflood")
+    assert not read_study(study, data)[0].notes
+    extra = data.rename(columns={"pressure_drop [mbar]": "dp [mbar]"}).assign(oil_produced_sd=0.02)
+    assert "'dp [mbar]', 'oil_produced_sd'" in read_study(study, extra)[0].notes[0]
+
+
+def test_a_quantity_left_out_of_the_series_is_listed(example):
+    study, data = example("richards")
+    del study["data"]["series"]["outflow"]
+    assert read_study(study, data.assign(remark=1))[0].notes[0].endswith("[data.series]): 'outflow [cm3]'.")
 
 
 def test_a_stage_can_be_held_out(example):

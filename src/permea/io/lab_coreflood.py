@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,16 @@ from functools import partial
 import numpy as np
 
 from permea.errors import InputError
-from permea.io.lab_entries import FRACTION, NOT_NEGATIVE, SHARE, Entries, in_seconds, of_kind
+from permea.io.lab_entries import (
+    FRACTION,
+    NOT_NEGATIVE,
+    SHARE,
+    Entries,
+    LawTable,
+    in_seconds,
+    of_kind,
+    read_part,
+)
 from permea.io.lab_setup import Material, Measured, Quantity, Setup
 from permea.io.study_tables import ClosureTable
 from permea.io.units import Unit, read_unit
@@ -126,9 +136,7 @@ def read_material(
                 f"closure.{name}.domain: set it by kernel.residual_water and kernel.residual_oil"
             )
     units = {closure.name: closure.unit for closure in closures}
-    arguments = {"Sw": knots}
-    if not isinstance(water, Constant) and not isinstance(oil, Constant):  # else Se would move with the fit
-        arguments["Se"] = np.linspace(0, 1, knots.size)
+    arguments = {"Sw": knots, "Se": np.linspace(0, 1, knots.size)}
     for setup in setups:
         entries = setup.entries
         entries.known["knots"] = knots
@@ -142,6 +150,8 @@ def read_material(
                 size = setup.laws[name](read_unit(units[name], key), key)
                 entries.unknown[name] = Unknown(name, size, np.arange(knots.size))
             elif name in entries:
+                if isinstance(water, Constant) or isinstance(oil, Constant):
+                    _refuse_scaled(entries, name, domain)
                 entries.known[name] = entries.law(name, kind, arguments, direction)
                 if name != "pc" and not 0 <= entries.known[name].min() <= entries.known[name].max() <= 1:
                     entries.refuse([name], "must lie between 0 and 1")
@@ -152,6 +162,17 @@ def read_material(
         if x in first and all(np.array_equal(first[x], y.get(x, ())) for y in others)
     }
     return Material(tuple(closures), knots, given=given and {"Sw": knots, **given})
+
+
+def _refuse_scaled(entries: Entries, name: str, domain: Range) -> None:
+    """`Se` has no fixed meaning while a residual saturation is fitted."""
+    if re.search(r"\bSe\b", read_part(LawTable, entries[name], entries.key(name)).formula or ""):
+        entries.refuse(
+            [name],
+            "a known law cannot use Se while a residual saturation is fitted, as it would move with the fit; "
+            f"write it in Sw, from {domain[0]:g} to {domain[1]:g}, with Se spelt out for the residuals "
+            "at which it was measured, such as min(max((Sw - 0.25)/(1 - 0.2 - 0.25), 0), 1)",
+        )
 
 
 def _tempered(table: ClosureTable) -> ClosureTable:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ from permea.kernels.lab.timeline import Timeline
 
 MAX_POSITIONS = 64
 _CLOCK = 1e-5  # the relative accuracy of a stated time
+_MISSPELT = 0.8  # how alike a header and a quantity must be for one to be taken as a slip for the other
 _IMPLAUSIBLE = 0.1  # the share of a series that may lie beyond what the set-up allows, as outliers
 
 
@@ -92,6 +96,39 @@ def read_series(
     for name, entry in declared.items():
         table = table_of(data.file if entry.file is None else entry.file)
         yield from _Reader(setup, data, entry, table, key, name).read()
+
+
+def unused_columns(
+    setup: Setup, data: DataEntries, key: str, table_of: Callable[[Any], DataTable]
+) -> Iterator[str]:
+    """A note on columns that the user may believe to be fitted. A misspelt quantity is refused."""
+    if data.series and all(entry.file is not None for entry in data.series.values()):
+        return
+    table = table_of(data.file)
+    used = [entry.column or name for name, entry in data.series.items()] or table.present(setup.quantities)
+    absent = [name for name in setup.quantities if name not in used]
+    used += [data.time.column, *filter(None, [data.run])]
+    for entry in data.series.values():
+        used += [
+            *entry.where,
+            *(x.column for x in (entry.at, entry.of, entry.time) if isinstance(x, ColumnTable)),
+        ]
+    alone = {header: replace(table, headers=(header,)) for header in table.headers if header}
+    spare = [header for header, column in alone.items() if not column.present(used)]
+    if data.series:
+        spare = [header for header in spare if alone[header].present(absent)]
+    else:
+        for header in spare:
+            stem = re.split(r"[\[(,/]", header)[0].strip().lower().replace(" ", "_")
+            for near in difflib.get_close_matches(stem, absent, n=1, cutoff=_MISSPELT):
+                raise InputError(
+                    f"{table.name}: unknown column {header!r}; did you mean {near!r}? "
+                    f"Rename it, or list the columns to fit as [{key}.series.NAME]"
+                )
+    if spare:
+        cause = f"not listed in [{key}.series]" if data.series else "not named after a quantity"
+        listed = ", ".join(map(repr, spare[:12])) + ", ..." * (len(spare) > 12)
+        yield f"Unused columns of {table.name} ({cause}): {listed}."
 
 
 class _Reader:

@@ -13,7 +13,7 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.io import lab_column, lab_coreflood, lab_richards
 from permea.io.documents import Document, Table, validate
-from permea.io.lab_data import DataEntries, Series, read_series
+from permea.io.lab_data import DataEntries, Series, read_series, unused_columns
 from permea.io.lab_entries import Entries, read_part
 from permea.io.lab_setup import Material, Measured, Setup
 from permea.io.study_tables import ClosureTable
@@ -43,16 +43,17 @@ def read_lab_study(document: Document, data: Any) -> LabModel:
         raise InputError(f"closure: {unknown_name('closure', name, reader.LAWS)}")
     common = {key: entry for key, entry in study.kernel.items() if key != "type"}
     table_of = _table_reader(document)
-    setups, series = [], []
+    setups, series, notes = [], [], list[str]()
     for name, own in (study.experiment or {"1": {}}).items():
         entries = Entries(common, {key: x for key, x in own.items() if key != "data"}, name, document.folder)
         entries.allow(reader.KEYS)
         setups.append(reader.read_setup(entries, study.closure))
         key = f"experiment.{name}.data" if "data" in own else "data"
         merged = _data_entries(study, own.get("data", {}), data, key)
+        notes += unused_columns(setups[-1], merged, key, table_of)
         series.append(list(read_series(setups[-1], merged, key, table_of)))
     material = reader.read_material(setups, study.closure, _measured(series))
-    return _model(setups, series, material)
+    return _model(setups, series, material._replace(notes=(*dict.fromkeys(notes), *material.notes)))
 
 
 def _data_entries(study: LabTable, own: Any, data: Any, key: str) -> DataEntries:
