@@ -33,7 +33,7 @@ _DIRECT_TPFA = {2: 20_000, 3: 4_000}
 _DIRECT_OTHER = {2: 1_100_000, 3: 10_000}
 _DIRECT_LAST_RESORT = {2: 2_000_000, 3: 60_000}
 _ROUGH = 100  # a contrast that slows multigrid, so that on 2D Cartesian grids TPFA is factorised too
-_WIDE = 256  # cells across, beyond which our Cholesky is quicker than SuperLU
+_WIDE = 400  # cells across, beyond which our Cholesky is quicker than SuperLU
 
 
 def total_flow(grid: Grid, sources: np.ndarray, flux: np.ndarray) -> float:
