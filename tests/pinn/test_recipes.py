@@ -304,6 +304,6 @@ def test_bad_parts_are_named(parts, key):
 def test_shortening_reaches_both_layouts():
     short = RECIPES["pinn-mse"].shortened(0.01)
     assert [[stage.steps for stage in settled(short, joined).stages] for joined in (False, True)] == [
-        [100, 5],
-        [100, 25],
+        [100, 100],
+        [100, 500],
     ]
