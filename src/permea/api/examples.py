@@ -36,5 +36,7 @@ def example(name: str, folder: str | PathLike[str] = ".") -> Path:
 
 def command_for(path: Path) -> str:
     """The command that runs a copied example."""
-    verb = "fit" if {"kernel", "closure"} & tomllib.loads(path.read_text(encoding="utf-8")).keys() else "solve"
+    verb = (
+        "fit" if {"kernel", "closure"} & tomllib.loads(path.read_text(encoding="utf-8")).keys() else "solve"
+    )
     return f"permea {verb} {path} --out {path.stem}-result"

@@ -46,7 +46,7 @@ class Solution(Result):
         return self.cell_data["flux"]
 
     def sample(self, points: Any) -> pd.DataFrame:
-        """The points of a table, a file or an array (n, axes), with `pressure`, `flux_x`, `flux_y`[, `flux_z`]."""
+        """The points of a table, a file or an array (n, axes), with `pressure`, `flux_x` and so on."""
         import pandas as pd
 
         from permea.io.points import read_columns, refuse_outside

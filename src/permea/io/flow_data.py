@@ -14,7 +14,7 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.expressions import constant
 from permea.io.documents import Document, Table, validate
-from permea.io.study_data import MeasurementsTable, _check_keys, _tables
+from permea.io.study_data import MeasurementsTable, check_keys, read_tables
 from permea.io.study_tables import Finite
 from permea.io.tables import DataTable
 from permea.kernels.flow.study import CONCENTRATION, OUTFLOW, PRESSURE, Sites
@@ -43,9 +43,9 @@ def read_flow_data(
     """The observations, where they were made, and each run's inputs."""
     entries = validate(_Data, document.without(document.entries.keys() - {"data"})).data
     axes, places = list(AXES[: problem.dimension]), _places(problem)
-    _check_keys("columns", entries.columns, [*axes, "time", "run", *inputs, *places])
-    _check_keys("inputs", entries.inputs, inputs)
-    tables = _tables(entries, document, data)
+    check_keys("columns", entries.columns, [*axes, "time", "run", *inputs, *places])
+    check_keys("inputs", entries.inputs, inputs)
+    tables = read_tables(entries, document, data)
     for name, column in entries.columns.items():
         if not any(column in table for table in tables):
             raise InputError(f"data.columns.{name}: {unknown_name('column', column, tables[0].headers)}")
@@ -146,7 +146,7 @@ def _observations(
 ) -> Observations:
     series, names = pd.factorize(rows.series)
     value, held = rows.value.to_numpy(), [str(name) for name in entries.hold_out]
-    _check_keys("hold_out", held, run_names, "run")
+    check_keys("hold_out", held, run_names, "run")
     weight = 1.0 - np.isin(run_names, held)[run]
     if not weight.any():
         raise InputError("data.hold_out: no run is left to fit")
@@ -154,7 +154,7 @@ def _observations(
     stated = (
         stated if isinstance(stated, Mapping) else dict.fromkeys(names, stated) if stated is not None else {}
     )
-    _check_keys("noise", stated, list(names), "measured column")
+    check_keys("noise", stated, list(names), "measured column")
     for name, entry in stated.items():
         percent = isinstance(entry, str) and entry.rstrip().endswith("%")
         noise[name] = constant(entry.rstrip("% ") if percent else entry, "data.noise")

@@ -16,7 +16,7 @@ from permea.io.flow_data import read_flow_data
 from permea.io.flow_tables import read_additions
 from permea.io.parameters import parameter_ranges
 from permea.io.problem_file import ADDED_TABLES, read_template
-from permea.io.study_file import _check_names
+from permea.io.study_file import check_names
 from permea.io.study_tables import ClosureTable, ConstantTable, Finite, Names, Positive
 from permea.kernels.flow.field import SmoothField
 from permea.kernels.flow.law import names_in
@@ -63,7 +63,7 @@ class _Study(Table):
 def read_flow_study(document: Document, data: Any) -> Model:
     tables = validate(_Study, document.without(document.entries.keys() - set(_STUDY_TABLES)))
     kernel, reserved = tables.kernel, {"the flow's own variables": [*AXES, "u", "C"]}
-    _check_names(
+    check_names(
         {
             **reserved,
             "kernel.constants": kernel.constants,

@@ -70,10 +70,10 @@ def read_runs(kernel: StocksKernel, document: Document, data: Any) -> Model:
 
     entries = validate(_Runs, _data_of(document)).data
     stocks = [stock.name for stock in kernel.stocks]
-    _check_keys("columns", entries.columns, [*stocks, *kernel.inputs])
-    _check_keys("inputs", entries.inputs, kernel.inputs)
-    _check_keys("initial", entries.initial, stocks)
-    tables = _tables(entries, document, data)
+    check_keys("columns", entries.columns, [*stocks, *kernel.inputs])
+    check_keys("inputs", entries.inputs, kernel.inputs)
+    check_keys("initial", entries.initial, stocks)
+    tables = read_tables(entries, document, data)
     if len(tables) > 1:
         raise InputError("data.file: the runs of a kernel go in one table")
     rows = _sorted_rows(tables[0], entries)
@@ -109,8 +109,8 @@ def read_measurements(closures: tuple[Closure, ...], document: Document, data: A
         raise InputError("nothing to fit: a study needs a [kernel], or a [closure.NAME] that was measured")
     entries = validate(_Measurements, _data_of(document)).data
     names = tuple(closure.name for closure in closures)
-    _check_keys("columns", entries.columns, [*names, *(x for closure in closures for x in closure.arguments)])
-    tables = _tables(entries, document, data)
+    check_keys("columns", entries.columns, [*names, *(x for closure in closures for x in closure.arguments)])
+    tables = read_tables(entries, document, data)
     measured = [_measured(closure, tables, entries.columns) for closure in closures]
     series = np.repeat(np.arange(len(closures)), [part.shape[1] for part in measured])
     time, value = (np.concatenate([part[row] for part in measured]) for row in (0, -1))
@@ -162,7 +162,7 @@ def _data_of(document: Document) -> Document:
     return Document({"data": document.entries.get("data", {})}, document.folder, document.name)
 
 
-def _tables(entries: MeasurementsTable, document: Document, data: Any) -> list[DataTable]:
+def read_tables(entries: MeasurementsTable, document: Document, data: Any) -> list[DataTable]:
     sources = entries.file if data is None else data
     tables = []
     for source in sources if isinstance(sources, list) and sources else [sources]:
@@ -177,7 +177,7 @@ def _tables(entries: MeasurementsTable, document: Document, data: Any) -> list[D
     return tables
 
 
-def _check_keys(key: str, given: Collection[str], valid: Collection[str], kind: str = "name") -> None:
+def check_keys(key: str, given: Collection[str], valid: Collection[str], kind: str = "name") -> None:
     for name in given:
         if name not in valid:
             raise InputError(f"data.{key}: {unknown_name(kind, name, list(valid)[:30])}")
@@ -186,7 +186,7 @@ def _check_keys(key: str, given: Collection[str], valid: Collection[str], kind: 
 def _noise(entries: MeasurementsTable, series: Collection[str]) -> dict[str, float]:
     if not isinstance(entries.noise, dict):
         return dict.fromkeys(series, entries.noise)
-    _check_keys("noise", entries.noise, series, "observed series")
+    check_keys("noise", entries.noise, series, "observed series")
     return entries.noise
 
 
@@ -247,7 +247,7 @@ def _observations(rows: _Rows, stocks: list[str], values: np.ndarray, entries: R
     names = tuple(name for name, kept in zip(stocks, seen.any(axis=1), strict=True) if kept)
     series, row = np.nonzero(seen[seen.any(axis=1)])
     held = [str(name) for name in entries.hold_out]
-    _check_keys("hold_out", held, rows.names, "run")
+    check_keys("hold_out", held, rows.names, "run")
     weight = 1.0 - np.isin(rows.names, held)[rows.run[row]]
     if not (weight * (rows.time[row] > rows.time[rows.first][rows.run[row]])).any():
         raise InputError(f"{rows.table.name}: no stock is observed after the start of any fitted run")

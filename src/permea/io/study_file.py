@@ -97,9 +97,9 @@ def kernel_type(document: Document) -> str:
 
 def _closures(study: StudyTable, ranges: dict[str, Range] | None = None) -> tuple[Closure, ...]:
     closures = tuple(table.declare(name, ranges=ranges) for name, table in study.closure.items())
-    _check_names({"closure": study.closure})
+    check_names({"closure": study.closure})
     for closure in closures:
-        _check_names({f"closure.{closure.name}.of": closure.arguments})
+        check_names({f"closure.{closure.name}.of": closure.arguments})
         if taken := set(closure.arguments) & set(_TABLE_COLUMNS):
             raise InputError(
                 f"closure.{closure.name}.of: {taken.pop()!r} names a column of the result; rename it"
@@ -111,7 +111,7 @@ def _kernel(study: StudyTable) -> StocksKernel:
     table = study.kernel
     assert table is not None
     groups = {f"kernel.{key}": getattr(table, key) for key in ("constants", "inputs", "stocks")}
-    _check_names({**groups, "closure": study.closure})
+    check_names({**groups, "closure": study.closure})
     fixed = [*table.constants, *table.inputs]
     stocks = tuple(_stock(name, ends, fixed) for name, ends in table.stocks.items())
     ranges = {x.name: (_number(x.lower, -math.inf), _number(x.upper, math.inf)) for x in stocks}
@@ -136,7 +136,7 @@ def _kernel(study: StudyTable) -> StocksKernel:
     return kernel
 
 
-def _check_names(groups: dict[str, Iterable[str]]) -> None:
+def check_names(groups: dict[str, Iterable[str]]) -> None:
     owners: dict[str, str] = {}
     for key, names in groups.items():
         for name in names:

@@ -39,6 +39,9 @@ _TYPED_PRECISION = 1e-6  # rates that balance this well are taken to balance
 class Referee:
     """`tolerance` only guides the choice of degree; `sharpen` and `error_of` refine as they need."""
 
+    bracket: Bracket
+    _unseen: Unseen
+
     def __init__(
         self, problem: Problem, tolerance: float = 1e-4, deadline: float = np.inf, progress: Progress = silent
     ) -> None:
