@@ -8,16 +8,15 @@ the smallest size of a ladder that meets the error; the search for it is not cha
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
+from timing import timed
 
 import permea
 from permea.api.family import solve_family
@@ -29,7 +28,6 @@ from permea.io.problem_file import read_problem
 TARGET = 5e-3
 CELLS, DEGREES = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512), tuple(range(16, 129, 8))
 DEGREE, SAMPLED = 140, 128
-T = TypeVar("T")
 Member = dict[str, float]
 Peer = Callable[[Member, int], tuple[np.ndarray, int]]  # gives the pressure at n x n centres, and n
 Reference = Callable[[int], np.ndarray]  # the pressure at the centres of n x n cells
@@ -58,11 +56,6 @@ def reference(angle: float, ratio: float, degree: int = DEGREE) -> Reference:
 
 def error(found: np.ndarray, exact: np.ndarray) -> float:
     return float(np.linalg.norm(found - exact) / np.linalg.norm(exact - exact.mean()))
-
-
-def timed(call: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
 
 
 def finite_volumes(path: Path, member: Member, cells: int) -> tuple[np.ndarray, int]:
