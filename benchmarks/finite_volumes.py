@@ -3,9 +3,8 @@
 import argparse
 import multiprocessing
 import resource
-import time
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import gaussian_filter
+from timing import timed
 
 import permea
 
@@ -26,16 +26,6 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
-
-
-def timed(run: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    """The least CPU time of a few runs, and the last result."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = run()
-        times.append(time.process_time() - start)
-    return min(times), result
 
 
 def spot(angle: float) -> Entries:
@@ -96,8 +86,8 @@ def against_fipy(sizes: Iterable[int]) -> Iterator[Sequence[object]]:
             ("uniform; FiPy gets K on each face", spot(0), partial(spot_by_fipy, n, True)),
             ("rough", across([[0, 1]] * 2, cells), partial(across_by_fipy, cells)),
         ):
-            ours, solution = timed(partial(permea.solve, problem, method="tpfa", cells=n), repeats)
-            theirs, pressure = timed(peer, repeats)
+            solution, ours = timed(partial(permea.solve, problem, method="tpfa", cells=n), repeats)
+            pressure, theirs = timed(peer, repeats)
             np.testing.assert_allclose(solution.pressure, pressure, atol=1e-8)
             yield f"{n}x{n}", name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}x"
 
@@ -115,7 +105,7 @@ def oblique_cube() -> Entries:
 
 def growth(method: str, problem: Entries, sizes: Sequence[int]) -> Sequence[object]:
     solve = partial(permea.solve, problem, method=method)
-    times = np.array([timed(partial(solve, cells=n), 2)[0] for n in sizes])
+    times = np.array([timed(partial(solve, cells=n), 2)[1] for n in sizes])
     return method, *(f"{t:.2f} s" for t in times), ", ".join(f"{r:.0f}x" for r in times[1:] / times[:-1])
 
 
@@ -125,14 +115,14 @@ def reservoir(shape: tuple[int, ...]) -> Sequence[object]:
     sizes = np.clip(10 ** (0.5 + 1.6 * noise / noise.std()), *SPE10_RANGE)
     box = [[0, n * side] for n, side in zip(shape, SPE10_CELL, strict=True)]
     problem = across(box, sizes[..., None, None] * np.diag([1, 1, 0.1]))
-    seconds, solution = timed(partial(permea.solve, problem), 1)
+    solution, seconds = timed(partial(permea.solve, problem), 1)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     balance = solution.summary["mass_imbalance"]
     return "x".join(map(str, shape)), f"{seconds:.1f} s", f"{memory:.1f} GB", f"{balance:.0e}"
 
 
 def speed(full: bool) -> None:
-    print("Times are the CPU times of `permea.solve`, from the problem's entries to its result in memory.")
+    print("Times are the wall times of `permea.solve`, from the problem's entries to its result in memory.")
     # First, and each in a process of its own, so that the peak memory is that run's.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         runs = pool.imap(reservoir, [(28, 102, 39), SPE10_SHAPE])
