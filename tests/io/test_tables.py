@@ -141,3 +141,15 @@ def test_pflotran_output(shared, file, column, row, value):
     table = read_table(shared / "data/pflotran" / file)
     assert table.numbers(column)[row] == pytest.approx(value, rel=1e-12)
     assert table.numbers("time")[1] > table.numbers("time")[0]
+
+
+@pytest.mark.parametrize("last", ['2,7,2" pipe', "2,7,"])
+def test_a_stray_quote_that_swallows_rows_is_refused(tmp_path, last):
+    (path := tmp_path / "data.csv").write_text(f'time,C,note\n0,5,"about\n{last}\n3,8,\n')
+    with pytest.raises(InputError, match="line 2: a quotation mark"):
+        read_table(path)
+
+
+def test_a_note_of_two_lines_is_one_cell(tmp_path):
+    (path := tmp_path / "data.csv").write_text('time,note,C\n0,,4\n1,"pump\nrestarted",5\n3,,8\n')
+    assert read_table(path).numbers("C").tolist() == [4, 5, 8]

@@ -212,6 +212,7 @@ def _from_text(name: str, text: str) -> DataTable:
     body = text.split("\n", layout.skipped)[-1]
     body = without_notes(body, layout)
     _refuse_misaligned_rows(name, body, layout)
+    _refuse_swallowed_rows(name, body, layout)
     columns = range(len(layout.headers))
     parse = partial(  # a row for every line, so that a row's index gives its line
         pd.read_csv,
@@ -250,3 +251,24 @@ def _refuse_misaligned_rows(name: str, body: str, layout: Layout) -> None:
                 raise InputError(
                     f"{name}, line {layout.skipped + index + 1}: {len(cells)} cells under {width} names{hint}"
                 )
+
+
+def _refuse_swallowed_rows(name: str, body: str, layout: Layout) -> None:
+    """A quoted cell may hold line breaks, but one that holds whole rows was opened by a stray quote."""
+    if '"' not in body:
+        return
+    lines, start = body.split("\n"), 0
+    delimiter = " " if layout.separator == SPACES else layout.separator
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for _ in reader:
+        if any(_is_a_row(line.split(delimiter), layout) for line in lines[start + 1 : reader.line_num]):
+            raise InputError(
+                f"{name}, line {layout.skipped + start + 1}: a quotation mark opens a cell that swallows the "
+                "rows below it; close or remove it"
+            )
+        start = reader.line_num
+
+
+def _is_a_row(cells: list[str], layout: Layout) -> bool:
+    """The last line of a quoted cell may be followed by as many cells, but closes its quote in the first."""
+    return len(cells) >= len(layout.headers) and '"' not in cells[0]
