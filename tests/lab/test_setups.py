@@ -58,6 +58,7 @@ def schedule(*points):
         ("column", {"R": 2}, "not both"),
         ("richards", {"length": "2 cm"}, "outside the sample"),
         ("richards", {"hydrostatic": None}, "exactly one of initial_head"),
+        ("richards", {"hydrostatic": None, "initial_water_content": 0.6}, "between theta_r and theta_s"),
         ("richards", {"theta_r": 0.5}, "below theta_s"),
     ],
 )
@@ -72,6 +73,7 @@ def test_a_bad_set_up_names_its_cause(example, name, changes, cause):
         (lambda data: data.iloc[[0, 2, 1, 3]], "times out of order"),
         (lambda data: data.rename(columns={"time [h]": "time"}), "a time needs its unit"),
         (lambda data: data.rename(columns={"effluent [mg/L]": "c"}), "no column is named after a quantity"),
+        (lambda data: data.rename(columns={"effluent [mg/L]": "effluent [C/C0]"}), "unknown unit 'C/C0'"),
         (lambda data: data.iloc[:2], "noise: needed"),
     ],
 )
@@ -99,6 +101,37 @@ def test_a_quantity_left_out_of_the_series_is_listed(example):
     study, data = example("richards")
     del study["data"]["series"]["outflow"]
     assert read_study(study, data.assign(remark=1))[0].notes[0].endswith("[data.series]): 'outflow [cm3]'.")
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("richards", "outflow [cm3]"), ("coreflood", "pressure_drop [mbar]")]
+)
+def test_a_series_of_the_wrong_sign_is_refused(example, name, column):
+    study, data = example(name)
+    with pytest.raises(InputError, match="check its unit and sign"):
+        read_study(study, data.assign(**{column: -data[column]}))
+
+
+def test_an_entry_that_is_not_needed_is_still_checked(example):
+    study, data = example("column", rate=None, velocity="6 cm/h", water_content=1.4)
+    with pytest.raises(InputError, match="water_content: must be at most 1"):
+        read_study(study | {"closure": {}}, data)
+
+
+def test_an_isotherm_is_in_the_unit_that_it_declares(example):
+    study, data = example("column")
+    usual = read_study(study, data)[0]
+    study["closure"]["sorbed"]["unit"] = "mg/g"  # the usual unit is mg/L x cm3/g, or ug/g
+    sorbed, constants = 0.5 * usual.knots["sorbed"][0], {"dispersivity": 1.0}
+    predicted = read_study(study, data)[0].predict({"sorbed": sorbed / 1000}, constants)
+    assert predicted == pytest.approx(usual.predict({"sorbed": sorbed}, constants), abs=1e-8)
+
+
+def test_a_hold_out_of_nothing_is_refused(example):
+    study, data = example("column")
+    study["data"]["hold_out"] = {"from": "30 h", "to": "3 h"}
+    with pytest.raises(InputError, match="no measurement falls within it"):
+        read_study(study, data)
 
 
 def test_a_stage_can_be_held_out(example):

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from permea.errors import InputError
-from permea.io.lab_entries import FRACTION, NOT_NEGATIVE, SHARE, Entries, in_seconds, of_kind
+from permea.io.lab_entries import FRACTION, NOT_NEGATIVE, POSITIVE, SHARE, Entries, in_seconds, of_kind
 from permea.io.lab_setup import Material, Measured, Quantity, Setup
 from permea.io.study_tables import ClosureTable
 from permea.io.units import Unit, read_amount, read_unit
@@ -33,6 +33,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     velocity = _read_velocity(entries)
     _read_dispersion(entries, velocity * length)
     _read_sorption(entries, "sorbed" in closures)
+    _check_spare(entries)
     exchange = _read_exchange(entries, velocity / length)
     if "decay" in entries or "sorbed_decay" in entries:
         entries.take("decay", "rate constant", NOT_NEGATIVE, 0.0)
@@ -64,7 +65,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     quantities = {}
     for reading in ("effluent", "resident"):
         quantity = Quantity(reading, size, (-0.25 * highest, 1.5 * highest), local=reading == "resident")
-        quantities[reading] = quantity
+        quantities[reading] = quantity._replace(implied_unit=bool(unit.text))
         quantities[f"relative_{reading}"] = quantity._replace(
             size=of_kind("plain number"), plausible=(-0.25, 1.5), factor=1 / highest
         )
@@ -83,8 +84,14 @@ def read_material(
             setup.entries.refuse(["inlet"], "inconsistent units: the experiments' inlets differ in kind")
     highest = max(measured.arguments.max(initial=0), *(setup.reach[1] for setup in setups)) / unit.size
     closures: tuple[Closure, ...] = ()
+    size = usual = unit.size * _PER_MASS
     if tables:
-        closures = (tables["sorbed"].declare("sorbed", _isotherm(highest, unit)),)
+        if tables["sorbed"].unit:
+            key = "closure.sorbed.unit"
+            if not unit.text:
+                raise InputError(f"{key}: the inlet needs a unit too, for this one to be converted")
+            size = _sorbed_size(unit, read_unit(tables["sorbed"].unit, key), key)
+        closures = (tables["sorbed"].declare("sorbed", _isotherm(highest, unit, usual / size)),)
         low, high = closures[0].domain[0]
         if low != 0 or not highest * (1 - 1e-12) <= high < math.inf:
             raise InputError(
@@ -94,14 +101,14 @@ def read_material(
     for setup in setups:
         setup.entries.known["knots"] = knots * unit.size
         if closures:
-            setup.entries.unknown["sorbed"] = Unknown("sorbed", unit.size * _PER_MASS, np.arange(knots.size))
+            setup.entries.unknown["sorbed"] = Unknown("sorbed", size, np.arange(knots.size))
     return Material(closures, knots)
 
 
-def _isotherm(highest: float, unit: Unit) -> Closure:
+def _isotherm(highest: float, unit: Unit, guess: float) -> Closure:
     positive = (0.0, math.inf)
     freundlich = Family(
-        "freundlich", "K*C^n", (Constant("K", 1.0, positive), Constant("n", 0.9, (0.1, 10.0)))
+        "freundlich", "K*C^n", (Constant("K", guess, positive), Constant("n", 0.9, (0.1, 10.0)))
     )
     return Closure(
         "sorbed",
@@ -153,6 +160,20 @@ def _read_sorption(entries: Entries, learned: bool) -> None:
             entries.take("water_content", "plain number", SHARE)
     else:
         entries.take("R", "plain number", (1.0 if "sorption_rate" in entries else 0.01, math.inf), 1.0)
+
+
+def _check_spare(entries: Entries) -> None:
+    """Entries that this set-up has no use for must still be sound, and cannot be fitted."""
+    for name, kind, ends in (
+        ("water_content", "plain number", SHARE),
+        ("bulk_density", "density", POSITIVE),
+        ("diameter", "length", POSITIVE),
+        ("area", "area", POSITIVE),
+    ):
+        if name in entries and name not in entries.unknown:
+            if isinstance(entries[name], Mapping):
+                entries.refuse([name], "cannot be fitted in this set-up")
+            entries.number(name, kind, ends)
 
 
 def _read_exchange(entries: Entries, flushing: float) -> Exchange:

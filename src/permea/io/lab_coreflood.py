@@ -85,7 +85,7 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
             offset=partial(_oil_injected, velocity, fraction),
         ),
         "water_produced": Quantity("water_produced", volume, (-0.1 * depth, math.inf)),
-        "pressure_drop": Quantity("pressure_drop", of_kind("pressure"), jumps=switches),
+        "pressure_drop": Quantity("pressure_drop", of_kind("pressure"), jumps=switches, positive=True),
         "mean_saturation": Quantity("mean_saturation", _PLAIN, (-0.2, 1.2)),
         "saturation": Quantity("saturation", _PLAIN, (-0.2, 1.2), local=True),
     }

@@ -153,6 +153,7 @@ class _Reader:
             ColumnTable(column=entry.column or self.name, unit=entry.unit, scale=entry.scale)
         )
         size = self.quantity.size(unit, f"{self.key}.unit")
+        self._check_understood(unit)
         kept = ~np.isnan(values) & self._selected()
         if not kept.any():
             raise InputError(f"{self.key}: no row of {self.table.name} holds a value of it")
@@ -248,9 +249,20 @@ class _Reader:
                 held &= compare(seconds, self.setup.clock(np.array([number]), unit, key))
         return held
 
+    def _check_understood(self, unit: Unit) -> None:
+        """A bare concentration is in the inlet's unit, but one headed `[C/C0]` or `[meq/L]` is not bare."""
+        written = self.table.unit(self.entry.column or self.name)
+        if written and not unit.text and self.entry.unit is None and self.quantity.implied_unit:
+            raise InputError(
+                f"{self.table.name}: unknown unit {written!r} in the header of {self.name}; state the unit "
+                f"in {self.key}.unit, or for C/C0 use the quantity relative_effluent or relative_resident"
+            )
+
     def _check_plausible(self, si_values: np.ndarray, kept: np.ndarray, values: np.ndarray) -> None:
         low, high = self.quantity.plausible
         beyond = kept & ((si_values < low) | (si_values > high))
+        if self.quantity.positive and -si_values[kept].min() > 10 * max(si_values[kept].max(), 0):
+            beyond |= kept & (si_values < 0)
         if beyond.sum() > _IMPLAUSIBLE * kept.sum():
             value = values[beyond.argmax()]
             self._refuse(

@@ -72,12 +72,20 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
     wettest = 1.25 * (length + max([0, *heads]))
     volume = partial(per_area, ("length", "volume"))
     closed_top = ends[0] == "flux" and not controls[0].values.any()
+    only_drains = ends[1] in ("free drainage", "seepage") or (
+        closed_top
+        and ends[1] == "head"
+        and "initial_top" in entries.known
+        and controls[1].values.max() <= entries.known["initial_bottom"]
+    )
     quantities = {
         "head": Quantity("head", _HEAD, (-2 * driest, wettest + 0.05), local=True),
         "suction": Quantity("head", _HEAD, (-wettest - 0.05, 2 * driest), local=True, factor=-1.0),
         "water_content": Quantity("water_content", _PLAIN, (-0.1, 1.0), local=True),
         "mean_water_content": Quantity("mean_water_content", _PLAIN, (-0.1, 1.0)),
-        "outflow": Quantity("outflow", volume, (-length, length) if closed_top else UNBOUNDED),
+        "outflow": Quantity(
+            "outflow", volume, (-length, length) if closed_top else UNBOUNDED, positive=only_drains
+        ),
         "inflow": Quantity("inflow", volume),
     }
     physics = partial(Richards, top=ends[0], bottom=ends[1], gravity=gravity)
@@ -101,11 +109,15 @@ def read_material(
         for name in {"theta_r", "theta_s", "Ks", "l"} & setup.entries.own.keys():
             setup.entries.refuse([name], "belongs to the shared closures, so it goes in [kernel]")
     rate = 100 * entries.known["length"] / measured.duration
+    held = _held(entries, k_size)
+    for setup in setups:
+        start = setup.entries.known.get("initial_water_content")
+        if start is not None and not held.get("theta_r", 0) <= start <= held.get("theta_s", 1):
+            setup.entries.refuse(["initial_water_content"], "must lie between theta_r and theta_s")
     families = _families(entries, min(driest / 5, 0.5) / unit.size, rate / k_size, k_size)
     domain = ((0.0, float(f"{1.005 * driest / unit.size:.3g}")),)
     closures = []
     for name, table, saturated in (("theta", theta_table, "theta_s"), ("K", k_table, "Ks")):
-        held = _held(entries, k_size)
         own = tuple(families[name])
         defaults = Closure(
             name,

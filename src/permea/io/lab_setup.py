@@ -27,6 +27,8 @@ class Quantity(NamedTuple):
     factor: float = 1.0
     offset: Callable[[np.ndarray], np.ndarray] = np.zeros_like
     jumps: tuple[float, ...] = ()  # times at which it changes at once
+    positive: bool = False  # apart from noise
+    implied_unit: bool = False  # bare values are in a unit that the set-up states
 
 
 @dataclass(frozen=True, eq=False)

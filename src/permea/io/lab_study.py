@@ -13,11 +13,12 @@ from pydantic import Field
 from permea.errors import InputError, unknown_name
 from permea.io import lab_column, lab_coreflood, lab_richards
 from permea.io.documents import Document, Table, validate
-from permea.io.lab_data import DataEntries, Series, read_series, unused_columns
+from permea.io.lab_data import DataEntries, HoldOutTable, Series, read_series, unused_columns
 from permea.io.lab_entries import Entries, read_part
 from permea.io.lab_setup import Material, Measured, Setup
 from permea.io.study_tables import ClosureTable
 from permea.io.tables import DataTable, read_table
+from permea.io.units import read_unit
 from permea.kernels.lab.experiment import Experiment, Points
 from permea.kernels.lab.model import Direct, LabModel
 from permea.kernels.lab.timeline import Timeline
@@ -41,9 +42,13 @@ def read_lab_study(document: Document, data: Any) -> LabModel:
     reader = _READERS[study.kernel["type"]]
     for name in study.closure.keys() - set(reader.LAWS):
         raise InputError(f"closure: {unknown_name('closure', name, reader.LAWS)}")
+    for name in study.closure.keys() & {"theta", "krw", "kro"}:
+        key = f"closure.{name}.unit"
+        if not np.isclose(read_unit(study.closure[name].unit or "", key).size_as("plain number", key), 1):
+            raise InputError(f"{key}: this law is a fraction, without a unit")
     common = {key: entry for key, entry in study.kernel.items() if key != "type"}
     table_of = _table_reader(document)
-    setups, series, notes = [], [], list[str]()
+    setups, series, holding, notes = [], [], [], list[str]()
     for name, own in (study.experiment or {"1": {}}).items():
         entries = Entries(common, {key: x for key, x in own.items() if key != "data"}, name, document.folder)
         entries.allow(reader.KEYS)
@@ -52,6 +57,10 @@ def read_lab_study(document: Document, data: Any) -> LabModel:
         merged = _data_entries(study, own.get("data", {}), data, key)
         notes += unused_columns(setups[-1], merged, key, table_of)
         series.append(list(read_series(setups[-1], merged, key, table_of)))
+        if isinstance(merged.hold_out, HoldOutTable):
+            holding.append(any(not each.weight.all() for each in series[-1]))
+    if holding and not any(holding):
+        raise InputError("data.hold_out: no measurement falls within it")
     material = reader.read_material(setups, study.closure, _measured(series))
     return _model(setups, series, material._replace(notes=(*dict.fromkeys(notes), *material.notes)))
 
