@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import permea
+from permea.io.study_file import read_study
 
 STUDIES = Path(__file__).parents[2] / "benchmarks" / "studies"
 TRUTHS = {
@@ -45,6 +46,28 @@ def test_two_floods_share_their_laws_and_the_band_is_wide_where_the_front_skips(
     table = fit.laws["kro"].table
     skipped, swept = np.interp([0.45, 0.73], table["Sw"], table["high"] - table["low"])
     assert skipped > 10 * swept
+
+
+def test_a_sharp_front_at_a_sensor_does_not_bend_the_laws(example):
+    rain = {"points": [[0, 1], [3, -0.05]], "unit": "cm/h", "time_unit": "h"}
+    ends = {"top_flux": rain, "bottom": "free drainage", "bottom_head": None}
+    study, _ = example("richards", length="30 cm", hydrostatic=None, initial_head="-500 cm", **ends)
+    study["data"]["series"] = {"head": {"at": "3 cm"}, "water_content": {"at": "8 cm"}}
+
+    def filled(h):
+        return (1 + (0.06 * h) ** 2.5) ** -0.6
+
+    laws = {
+        "theta": lambda h: 0.08 + 0.34 * filled(h),
+        "K": lambda h: 0.63 * filled(h) ** 0.5 * (1 - (1 - filled(h) ** (1 / 0.6)) ** 0.6) ** 2,
+    }
+    data = pd.DataFrame({"time [h]": np.linspace(0.3, 24, 80), "head [cm]": 0.0, "water_content": 0.0})
+    model, _ = read_study(study, data)
+    exact = model.solve({name: law(*model.knots[name]) for name, law in laws.items()}, {}, 16)[0]
+    data.iloc[:, 1:] = np.random.default_rng(0).normal(exact.reshape(2, -1).T, [1, 5e-4])
+    fit = permea.fit(study, data=data)
+    assert fit.laws["theta"].parameters == pytest.approx({"theta_r": 0.08, "alpha": 0.06, "n": 2.5}, rel=0.05)
+    assert fit.laws["K"].parameters["Ks"] == pytest.approx(0.63, rel=0.1)
 
 
 @pytest.mark.parametrize("guesses", [(10, 0.7, 0.5), (150, 0.1, 9), (1.5, 0.99, 0.09)])

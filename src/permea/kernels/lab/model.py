@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from permea.kernels.lab.experiment import Experiment
 from permea.kernels.lab.stepping import History
@@ -19,6 +20,8 @@ from permea.kernels.model import Check, Closure, Constant, Inspection, Laws, Mod
 
 MAX_CELLS = 8192
 _SHARP_CELLS = 128  # of the coarse mesh, when no refinement of a smaller one resolves a front
+_SMEARED = 0.02  # of a series' span: a point sensor's coarse reading that errs by more lies on a sharp front
+_FRONT_ERROR = 0.002  # of the span: such a reading is weighted down until its error counts as this much
 _FACTORS = (4, 8, 16)  # by which the fine meshes divide the coarse one's cells and steps
 _ACCURACY = {1: 1e-3, 2: 3e-4}  # by order: the error, over a series' span, accepted however small the noise
 _BIAS = 0.3  # in standard errors: the most by which grid error above that may move any parameter
@@ -44,7 +47,8 @@ class _Reference:
     factor: int
     histories: tuple[History, ...]
     predicted: np.ndarray
-    error: np.ndarray
+    error: np.ndarray  # weighted by the trust
+    trust: np.ndarray  # a factor on each observation's weight
 
 
 class LabModel(Model):
@@ -68,6 +72,7 @@ class LabModel(Model):
         self._given = given
         self._width = _DIRECTIONS if closures else min(len(constants), _DIRECTIONS)
         self._correction = np.zeros(len(observations.value))
+        self._stated, self._trust = observations, np.ones(len(observations.value))
         self._order = experiments[0].physics.order
         self.accuracy = _ACCURACY[self._order]
         self._last: dict[bytes, _Reference] = {}
@@ -117,7 +122,7 @@ class LabModel(Model):
             histories, bias = self.solve(tables, constants)[1], np.inf
         else:
             reference = self._reference(tables, constants, self.factor)
-            stale = np.abs(reference.predicted - self.predict(tables, constants))
+            stale = self._trust * np.abs(reference.predicted - self.predict(tables, constants))
             histories, bias = reference.histories, self._excess(reference.error + stale, reference.predicted)
         checks = (
             Check("mass balance", max(_or_infinite(history.imbalance) for history in histories), _ROUND_OFF),
@@ -140,7 +145,7 @@ class LabModel(Model):
         ]
         if self.factor > 1 and cells == [mesh.cells for mesh in self.meshes]:
             reference = self._reference(tables, constants, self.factor)
-            change = self._excess(reference.predicted - current, current)
+            change = self._excess(self._trust * (reference.predicted - current), current)
             if change <= _SETTLED:
                 return None
             if change <= _FAILURE:
@@ -153,7 +158,9 @@ class LabModel(Model):
                 for each, mesh, count, x in zip(self.experiments, self.meshes, counts, values, strict=True)
             )
             reference = moved._reference(tables, constants, 1)
-            if self._excess(reference.error, reference.predicted) <= _FAILURE / 2:
+            if (reference.trust == 1).all() and self._excess(
+                reference.error, reference.predicted
+            ) <= _FAILURE / 2:
                 break
         return moved._corrected(reference, tables, constants)
 
@@ -166,16 +173,37 @@ class LabModel(Model):
         if point in self._last:
             return self._last[point]
         finest = MAX_CELLS // max(1, *(mesh.cells for mesh in self.meshes))
-        last, solved, best = 1, self.solve(tables, constants)[0], None
+        coarse = self.solve(tables, constants)[0]
+        last, solved, best = 1, coarse, None
         for factor in _FACTORS:
             finer, histories = self.solve(tables, constants, factor)
             predicted = finer + (finer - solved) / ((factor / last) ** self._order - 1)
-            error = np.abs(predicted - (finer if best is None else best))
+            trust = np.minimum(self._trust, self._front_weights(predicted - coarse))
+            error = trust * np.abs(predicted - (finer if best is None else best))
             last, solved, best = factor, finer, predicted
             if 2 * factor > finest or (factor >= least and not self._excess(error, predicted) > 1):
                 break
-        self._last = {point: _Reference(factor, histories, predicted, error)}
+        self._last = {point: _Reference(factor, histories, predicted, error, trust)}
         return self._last[point]
+
+    def _front_weights(self, correction: np.ndarray) -> np.ndarray:
+        """Low for a point sensor's readings on or beside a front that the coarse mesh smears.
+
+        There the coarse derivatives are many times too small. At full weight, each refit would throw the
+        front past the reading, or bend the laws to meet it.
+        """
+        seen, weights = self._stated, np.ones(correction.size)
+        inside = [
+            np.array([0 < probe.position < 1 for probe in each.physics.probes])[each.points.probe]
+            for each in self.experiments
+        ]
+        sensors = np.flatnonzero(np.concatenate(inside))
+        for series in np.unique(seen.series[sensors]):
+            rows = sensors[seen.series[sensors] == series]
+            if span := np.ptp(seen.value[rows]):
+                smear = maximum_filter1d(np.abs(correction[rows]), 3) / span
+                weights[rows[smear > _SMEARED]] = _FRONT_ERROR / smear[smear > _SMEARED]
+        return weights
 
     def _corrected(self, reference: _Reference, tables: Values, constants: Values) -> LabModel | None:
         model = copy(self)
@@ -183,7 +211,11 @@ class LabModel(Model):
         model._correction = reference.predicted - self.solve(tables, constants)[0]
         if not np.isfinite(model._correction).all():
             return None
+        model._trust, weight = reference.trust, self._stated.weight
+        model.observations = replace(self._stated, weight=reference.trust * (1 if weight is None else weight))
         model.notes = (*self._remarks, model._grid_note())
+        if count := np.count_nonzero(reference.trust < 1):
+            model.notes += (f"{count} readings on or beside a sharp front were given less weight.",)
         return model
 
     def _excess(self, error: np.ndarray, predicted: np.ndarray) -> float:
@@ -195,7 +227,7 @@ class LabModel(Model):
         seen, ratios = self.observations, []
         for series, name in enumerate(seen.series_names):
             rows = seen.series == series
-            noise = seen.noise.get(name, _rms((predicted - seen.value)[rows]))
+            noise = seen.noise.get(name, _rms((self._trust * (predicted - seen.value))[rows]))
             accepted = max(
                 _BIAS * noise / np.sqrt(rows.sum()), self.accuracy * np.ptp(seen.value[rows]), 1e-300
             )
