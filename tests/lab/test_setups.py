@@ -127,6 +127,14 @@ def test_an_isotherm_is_in_the_unit_that_it_declares(example):
     assert predicted == pytest.approx(usual.predict({"sorbed": sorbed}, constants), abs=1e-8)
 
 
+def test_a_wash_out_with_a_bare_inlet_takes_the_unit_of_the_start(example):
+    study, data = example("column", inlet=0, pulse=None, initial="10 mg/L")
+    data["effluent [g/L]"] = data.pop("effluent [mg/L]") / 1000
+    model = read_study(study, data)[0]
+    predicted = model.predict({"sorbed": model.knots["sorbed"][0]}, {"dispersivity": 1.0})
+    assert predicted[0] == pytest.approx(0.01, rel=1e-3)
+
+
 def test_a_hold_out_of_nothing_is_refused(example):
     study, data = example("column")
     study["data"]["hold_out"] = {"from": "30 h", "to": "3 h"}

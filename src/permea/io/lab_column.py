@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -48,6 +49,9 @@ def read_setup(entries: Entries, closures: Mapping[str, ClosureTable]) -> Setup:
         return times * unit.size * length / velocity
 
     inlet, unit = entries.schedule("inlet", lambda unit, key: unit.size, clock, NOT_NEGATIVE)
+    if not unit.text and "initial" in entries:  # such as a wash-out with inlet = 0
+        unit = read_amount(entries["initial"], entries.key("initial"))[1]
+        inlet = replace(inlet, values=inlet.values * unit.size)
     if "pulse" in entries:
         if inlet.times.size > 1:
             entries.refuse(["pulse"], "goes with one inlet concentration, not with a table of them")
