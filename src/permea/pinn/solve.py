@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MARGIN = 0.8  # of the tolerance: what training aims for
 _BALANCE = 1e-6
+_ROUND_OFF = 1e-9  # a doubt below this is no fault of the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,7 @@ def _shortfall(referee: Referee, trained: Trained, error: float, tolerance: floa
     if late:
         return f"the time limit was reached, with an estimated error of {error:.1e}"
     if tolerance is not None and not error <= tolerance:
-        if referee.doubt > tolerance:
+        if referee.doubt > max(tolerance, _ROUND_OFF):
             return (
                 f"K, the source or an outflow is too narrow or too rough to follow; the estimated error "
                 f"is {error:.1e}. If it is a thin layer of K, state it as a [[region]]"
