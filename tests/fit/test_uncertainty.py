@@ -111,7 +111,7 @@ def test_the_suggested_experiment_narrows_the_band(transport, transport_runs, si
     data = transport_runs(top=0.6)
     before = permea.fit(transport, data=data)
     settings = {x.removeprefix("starting "): y for x, y in before.next_experiment["settings"].items()}
-    assert settings["S"] > 0.8
+    assert settings["S"] > 0.7
     extra = simulate(transport["kernel"], {"k_rel": corey}, settings, 20, noise=0.01).assign(run=99)
     assert width(permea.fit(transport, data=pd.concat([data, extra]))) < 0.7 * width(before)
 

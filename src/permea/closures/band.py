@@ -1,25 +1,28 @@
 """A 95% band over the admissible laws that fit the data, whatever their formula.
 
 It is the free-form fit's posterior. Where the data speak, a law is taken to be as smooth as they show it to
-be; where they are silent, as rough as any law in practice. What the closure declares then tightens the band.
+be; in their gaps, as rough as any law in practice. Beyond them only what the closure declares holds it in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import stdtrit
 
+from permea.closures.envelope import tightened
 from permea.closures.objective import triangular
 from permea.closures.priors import steady_bends
 from permea.closures.spline import Points, Spline
 from permea.closures.training import Trial
-from permea.kernels.model import Closure
 
 _ROUGH = 1.0  # the factor on the prior's width between data that are far apart
 _GAP = 0.05  # the doubt, in units of the law's size, from which data count as far apart
 _BEYOND = 3.0, 8.0  # and beyond the data: more where the declared range leaves more room
+_SUDDEN = 5.0  # how many times more a law turns at a kink than nearby
+_OPENING = 0.05  # of the data's width: each such step beyond them widens the band e times
+_UNBOUNDED = 1e12  # times the law's size: a finite stand-in for an edge that nothing limits
 
 
 class Posterior:
@@ -27,6 +30,7 @@ class Posterior:
 
     def __init__(self, network: Trial, visited: Mapping[str, Points]) -> None:
         self.network, priors, roughness = network, network.priors, network.hypothesis.roughness
+        self._visited = visited
         self.variance = network.variance * network.noise.redundancy
         self._known = np.vstack([network.point.factor / np.sqrt(self.variance), priors.vague])
         rough = {
@@ -50,14 +54,37 @@ class Posterior:
 
     def band(self, name: str, axes: Points) -> tuple[np.ndarray, np.ndarray]:
         """The low and high edges on the lattice of `axes`."""
-        network, grid = self.network, np.meshgrid(*axes, indexing="ij")
-        spline, points = network.objective.splines[name], tuple(x.ravel() for x in grid)
+        spline, visited = self.network.objective.splines[name], self._visited[name]
+        through = spline.closure.through
+        lattice = tuple(np.union1d(x, [point[i] for point in through]) for i, x in enumerate(axes))
+        grid = np.meshgrid(*lattice, indexing="ij")
+        points = tuple(x.ravel() for x in grid)
+        nearest = tuple(np.clip(x, seen.min(), seen.max()) for x, seen in zip(points, visited, strict=True))
+        (low, high), (last_low, last_high) = self._edges(name, points), self._edges(name, nearest)
+        leeway = _leeway(spline, points, visited)
+        low, high = np.minimum(low, last_low - leeway), np.maximum(high, last_high + leeway)
+        low = np.maximum(low, 0) if spline.logarithmic else low
+        low, high = tightened(
+            spline.closure, lattice, *(x.reshape(grid[0].shape) for x in (low, high, leeway > 0))
+        )
+        wanted = np.ix_(*map(np.searchsorted, lattice, axes))
+        return low[wanted], high[wanted]
+
+    def _edges(self, name: str, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        network, spline = self.network, self.network.objective.splines[name]
         spare = np.inf if network.noise.stated.all() else max(network.noise.count - network.freedom, 3.0)
         reach = stdtrit(min(spare, 1e6), 0.975) * self._deviation(name, points)
         centre = spline.link(spline(network.hypothesis.numbers, *points))
         centre = centre + spline.design(points)[1] @ self._shift[network.objective.slices[name]]
-        low, high = (spline.unlink(centre + sign * reach).reshape(grid[0].shape) for sign in (-1, 1))
-        return _tightened(spline.closure, axes, low, high)
+        below, above = centre, centre
+        if len(points) == 1 and not spline.axes[0].logarithmic:
+            seen = self._visited[name][0]
+            settings = seen[np.unique(np.round(seen / (1e-6 * np.ptp(seen) or 1.0)), return_index=True)[1]]
+            values = spline.link(spline(network.hypothesis.numbers, settings))
+            chord, play = _corners(settings, values, points[0])
+            below = np.where(play > 0, np.minimum(centre, chord - play), centre)
+            above = np.where(play > 0, np.maximum(centre, chord + play), centre)
+        return spline.unlink(below - reach), spline.unlink(above + reach)
 
     def _try_smoother(self, name: str, rows: dict[str, np.ndarray], among: np.ndarray) -> None:
         """Where the data show that a law's bends change slowly, it cannot wander between them."""
@@ -105,30 +132,29 @@ class Posterior:
         return np.where(beyond, outside, _ROUGH * np.clip(doubt / max(3 * usual, _GAP) - 1, 0, 1))
 
 
-def _tightened(
-    closure: Closure, axes: Points, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    low, high = np.clip(low, *closure.range), np.clip(high, *closure.range)
-    for axis, (x, words) in enumerate(zip(axes, closure.shape, strict=False)):
-        low = np.apply_along_axis(_raised, axis, low, x, words, closure.max_slope)
-        high = -np.apply_along_axis(_raised, axis, -high, x, [_MIRRORED[w] for w in words], closure.max_slope)
-    return low, high
+def _corners(settings: np.ndarray, values: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chords between settings, and how far off them a law may be beside a sudden turn.
+
+    The data show such a kink, but not where in the gap it lies.
+    """
+    chord, gaps = np.interp(x, settings, values), np.diff(settings)
+    if len(settings) < 6:
+        return chord, np.zeros(len(x))
+    turns = np.abs(np.diff(np.diff(values) / gaps))
+    around = np.pad(turns, 2, constant_values=np.inf)
+    usual = np.maximum(np.minimum(around[:-4], around[4:]), np.quantile(turns, 0.4))
+    sudden = np.pad(turns * (turns > _SUDDEN * usual), 1)
+    gap = np.searchsorted(settings[1:-1], x)
+    share = np.clip((x - settings[gap]) / gaps[gap], 0, 1)
+    return chord, (sudden[gap] + sudden[gap + 1]) * gaps[gap] * share * (1 - share)
 
 
-_MIRRORED = {"increasing": "decreasing", "decreasing": "increasing", "convex": "concave", "concave": "convex"}
-
-
-def _raised(low: np.ndarray, x: np.ndarray, words: Sequence[str], max_slope: float | None) -> np.ndarray:
-    """The least that a law of this shape can be, if it is nowhere below `low`."""
-    if "increasing" in words:
-        low = np.maximum.accumulate(low)
-    if "decreasing" in words:
-        low = np.maximum.accumulate(low[::-1])[::-1]
-    if max_slope:
-        low = (low - max_slope * np.abs(x[:, None] - x)).max(axis=1)
-    if "concave" in words:
-        from scipy.optimize import isotonic_regression
-
-        slopes = isotonic_regression(np.diff(low) / np.diff(x), weights=np.diff(x), increasing=False).x
-        low = low[0] + np.concatenate([[0], np.cumsum(slopes * np.diff(x))])
-    return low
+def _leeway(spline: Spline, points: Points, visited: Points) -> np.ndarray:
+    """How far a law may have moved from its value at the nearest data: 0 among them, and soon any amount."""
+    distance = np.zeros(len(points[0]))
+    for axis, x, seen in zip(spline.axes, points, visited, strict=True):
+        if axis.logarithmic and seen.min() > 0:
+            x, seen = np.log(np.maximum(x, 1e-300)), np.log(seen)
+        outside = np.abs(x - np.clip(x, seen.min(), seen.max()))
+        distance += outside / max(np.ptp(seen), 1e-9 * np.ptp(x))
+    return spline.size * np.expm1(np.minimum(distance / _OPENING, np.log1p(_UNBOUNDED)))

@@ -68,5 +68,7 @@ def _doubt(posterior: Posterior, law: FittedLaw) -> np.ndarray:
     name, table = law.closure.name, law.table
     spread = posterior.spread(name, tuple(table[x] for x in law.closure.arguments))
     spline = posterior.network.objective.splines[name]
-    width = (table["high"] - table["low"]) / spline.size / np.sqrt(len(spread))
-    return spread * (np.minimum(width, 1e3) / np.maximum(np.linalg.norm(spread, axis=1), 1e-300))[:, None]
+    width, deviation = (table["high"] - table["low"]) / spline.size, np.linalg.norm(spread, axis=1)
+    # Where nothing limits the band, the posterior's own width stands in for it.
+    width = np.minimum(width, 1e3 if spline.logarithmic else 4 * deviation) / np.sqrt(len(spread))
+    return spread * (width / np.maximum(deviation, 1e-300))[:, None]

@@ -9,8 +9,10 @@ import numpy as np
 from permea.closures.first_guess import visited_by
 from permea.closures.objective import Hypothesis, Law
 from permea.closures.settling import settled
+from permea.closures.sharpening import sharpened
 from permea.closures.spline import Points, Spline
 from permea.closures.training import Trial, train
+from permea.kernels.model import STARTS
 
 _PLACEMENTS = 5
 
@@ -23,7 +25,15 @@ def fit_free_form(trial: Trial) -> Trial:
             break
         earlier = trial.history if trial.hypothesis.splines else ()
         trial = replace(refit, history=earlier + refit.history)
-    return settled(trial) if len(trial.hypothesis.splines) == len(trial.hypothesis.laws) else trial
+    if len(trial.hypothesis.splines) < len(trial.hypothesis.laws):
+        return trial
+    unsettled, trial = trial.hypothesis, settled(trial)
+    if (finer := sharpened(trial)) is trial:
+        return trial
+    # The coarse laws' misfit may have passed for noise in the starts, so that is judged again.
+    fitted = {name: x for name, x in finer.hypothesis.numbers.items() if name != STARTS}
+    refit = train(unsettled.with_laws(finer.hypothesis.laws, fitted), finer.noise)
+    return settled(replace(refit, history=finer.history + refit.history[1:]) if refit else finer)
 
 
 def replaced(trial: Trial) -> Hypothesis | None:

@@ -44,6 +44,18 @@ class Knots:
         """The value of each B-spline at each point, constant beyond the breaks."""
         return self.splines(np.clip(x, *self.breaks[[0, -1]]))
 
+    def halved(self, chosen: np.ndarray) -> Knots:
+        """With a break in the middle of each chosen interval."""
+        middles = (self.breaks[1:] + self.breaks[:-1]) / 2
+        return Knots(np.union1d(self.breaks, middles[chosen]), self.logarithmic)
+
+    def cornered(self, corners: np.ndarray, reach: np.ndarray, kept: Sequence[float]) -> Knots:
+        """With five close breaks at each corner, in place of the others there that are not `kept`."""
+        clear = (np.abs(self.breaks[:, None] - corners) > 2 * reach).all(axis=1) | np.isin(self.breaks, kept)
+        old, new = self.breaks[clear], (corners + reach * np.linspace(-1, 1, 5)[:, None]).ravel()
+        distinct = np.abs(new[:, None] - old).min(axis=1) > np.tile(reach, 5) / 4
+        return Knots(np.union1d(old, new[distinct]), self.logarithmic)
+
     def slopes(self) -> np.ndarray:
         """Rows that give the slope of each side of the polygon."""
         return np.diff(np.eye(len(self.sites)), axis=0) / np.diff(self.sites)[:, None]

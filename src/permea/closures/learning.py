@@ -116,7 +116,7 @@ def _fitted(name: str, hypothesis: Hypothesis, posterior: Posterior, visited: Po
     fitted = FittedLaw(law.closure, family, parameters, formula, ranges, {})
     axes = _table_axes(spline)
     points = [x.ravel() for x in np.meshgrid(*axes, indexing="ij")]
-    value, network = fitted(*points), spline(free.numbers, *points)
+    value, network = np.clip(fitted(*points), *law.closure.range), spline(free.numbers, *points)
     low, high = (x.ravel() for x in posterior.band(name, axes))
     edges = {
         "low": np.minimum.reduce([low, value, network]),

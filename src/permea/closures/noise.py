@@ -86,6 +86,10 @@ class Noise:
         least = np.maximum(self.floor[series] * self.weights, self.stated[series])
         return float(np.mean(least[self.fitted > 0] ** 2))
 
+    def cost_of(self, share: float) -> float:
+        """The sum of squares if every observation were missed by this share of its series' size."""
+        return float(np.sum((share * self.sizes[self.model.observations.series] * self.weights) ** 2))
+
     def deviance(self, cost: float) -> float:
         """Minus twice the log-likelihood of a sum of squares, up to a constant."""
         ratio = cost / (self.count * self.least_variance)

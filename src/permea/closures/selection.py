@@ -20,6 +20,7 @@ from permea.kernels.proofs.declarations import check_law
 from permea.progress import Progress
 
 _LEVEL = 0.999  # of the test that a formula fits as well as the free-form law
+_EXCUSED = 0.44  # the most extra sum of squares that patterned residuals excuse: 20% on the RMSE
 _ALIKE = 6.0  # fits whose deviances differ by less cannot be told apart
 _REFITS = {True: (100, 6), False: (3, 2)}  # of families and of expressions, by whether the kernel is cheap
 _AMPLE = 50  # with fewer data, a search finds chance fits that beat any sound family
@@ -233,9 +234,16 @@ class Selection:
         ) or trial.point.cost <= self.noise.count * self.noise.least_variance * (not self.noise.stated.any())
 
     def _allowance(self, freedom: float) -> float:
-        """The chi-squared by which the free-form laws may beat the true formula, by an F test."""
+        """The chi-squared by which the free-form laws may beat the true formula, by an F test.
+
+        A pattern in the residuals loosens the test only so far, since it may be the laws' own misfit.
+        """
         extra = max(1.3 * self.network.freedom - freedom, 2.0)
-        return float(extra * fdtri(extra, max(self.count - self.network.freedom, 5.0), _LEVEL))
+        patterned, independent = (
+            float(extra * fdtri(extra, max(count - self.network.freedom, 5.0), _LEVEL))
+            for count in (self.count, self.noise.count)
+        )
+        return max(min(patterned, _EXCUSED * self.count), independent / self.noise.redundancy)
 
 
 _WORSE = "fits worse than the free-form law"

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from permea.closures.knots import place
+from permea.closures.knots import Knots, place
 from permea.closures.quadratic import nearest
 from permea.errors import InputError
 from permea.kernels.model import Closure
@@ -27,9 +27,11 @@ _SIGNS = {"increasing": 1, "decreasing": -1, "convex": 1, "concave": -1}
 class Spline:
     """Among a fit's numbers, its weights are the array under the closure's name."""
 
-    def __init__(self, closure: Closure, visited: Points, size: float) -> None:
+    def __init__(
+        self, closure: Closure, visited: Points, size: float, axes: tuple[Knots, ...] | None = None
+    ) -> None:
         self.closure, self.visited, self.size = closure, visited, size
-        self.axes = tuple(
+        self.axes = axes or tuple(
             place(
                 closure.domain[axis],
                 x,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MOST_RUNS = 20
 _MOST_SERIES = 11
+_SHOWN = 10  # times a law's size: where an unbounded band is cut off, outside the picture
 _BLUE, _ORANGE = "#1f5fa8", "#d9730d"
 
 
@@ -68,7 +69,9 @@ def _draw_curve(axes: Axes, law: FittedLaw, measured: pd.DataFrame | None) -> No
     closure, table, (first, last) = law.closure, law.table, law.data_range[0]
     x = table[closure.arguments[0]]
     axes.axvspan(first, last, color="0.93", label="range of the data")
-    axes.fill_between(x, table["low"], table["high"], color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
+    reach = _SHOWN * np.abs(table["value"]).max()
+    edges = (np.clip(table[edge], -reach, reach) if reach else table[edge] for edge in ("low", "high"))
+    axes.fill_between(x, *edges, color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
     axes.plot(x, table["value"], color=_BLUE, label=literal(law.family))
     axes.plot(x, table["network"], "--", color=_ORANGE, label="free-form")
     if measured is not None:
@@ -101,7 +104,8 @@ def _draw_curve(axes: Axes, law: FittedLaw, measured: pd.DataFrame | None) -> No
 def _draw_surface(left: Axes, right: Axes, law: FittedLaw) -> None:
     names, table = law.closure.arguments, law.table
     x, y = (np.unique(table[name]) for name in names)
-    maps = {law.closure.name: table["value"], "width of the 95% band": table["high"] - table["low"]}
+    width = np.minimum(table["high"] - table["low"], np.abs(table["value"]).max() or 1.0)
+    maps = {law.closure.name: table["value"], "width of the 95% band, up to the law's size": width}
     (x0, x1), (y0, y1) = law.data_range
     for axes, (title, values), colours in zip((left, right), maps.items(), ("viridis", "magma"), strict=True):
         mesh = axes.pcolormesh(x, y, values.reshape(len(x), len(y)).T, cmap=colours)
