@@ -80,6 +80,10 @@ class Noise:
         )
 
     @cached_property
+    def floor_cost(self) -> float:
+        return float(np.sum((self.floor[self.model.observations.series] * self.weights) ** 2))
+
+    @cached_property
     def least_variance(self) -> float:
         """The least mean square of weighted residuals that means anything."""
         series = self.model.observations.series
@@ -141,7 +145,7 @@ class Noise:
         residual = ((self.predicted - seen.value) * self.weights)[order]
         paired = (np.diff(seen.run[order]) == 0) & (np.diff(seen.series[order]) == 0)
         power = max(residual @ residual, self.count * self.least_variance)
-        unfilled = max(np.sum((self.floor[seen.series] * self.weights) ** 2) - residual @ residual, 0)
+        unfilled = max(self.floor_cost - residual @ residual, 0)
         shared = (residual[1:] * residual[:-1])[paired].sum() + unfilled * (self.model.error is not None)
         correlation = shared / power
         if seen.time_label == SCATTERED or correlation < 3 / np.sqrt(self.count):

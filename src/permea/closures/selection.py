@@ -243,7 +243,9 @@ class Selection:
             float(extra * fdtri(extra, max(count - self.network.freedom, 5.0), _LEVEL))
             for count in (self.count, self.noise.count)
         )
-        return max(min(patterned, _EXCUSED * self.count), independent / self.noise.redundancy)
+        # The kernel's own error is only an estimate, and the free-form laws absorb some: allow twice it.
+        excused = _EXCUSED * self.noise.count + 3 * self.noise.floor_cost / self.network.variance
+        return max(min(patterned, excused / self.noise.redundancy), independent / self.noise.redundancy)
 
 
 _WORSE = "fits worse than the free-form law"
