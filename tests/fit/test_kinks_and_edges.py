@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from scipy.signal import lfilter
 
 import permea
 
@@ -86,14 +85,11 @@ def test_a_step_contradicts_no_declaration(simulate):
     assert not result.warnings
 
 
-def test_patterned_residuals_do_not_excuse_a_much_worse_formula(simulate):
-    data = simulate(
-        DECAY, {"k": lambda s: 0.2 + 0.5 * s + 0.012 * np.sin(9 * s)}, {"S": SETTINGS, "A": 1}, 40, 0, 4
-    )
-    drift = lfilter([0.001], [1, -0.98], np.random.default_rng(0).normal(size=(20, 11)) * (np.arange(11) > 0))
-    data["A"] += drift.ravel()
-    result = permea.fit(decay_study(families=["linear"], search=False), data=data.assign(B=1 - data.A))
+def test_patterned_residuals_do_not_excuse_a_much_worse_formula(simulate, monkeypatch):
+    monkeypatch.setattr("permea.closures.sharpening._ROUNDS", 0)  # so that the free-form law misfits
+    result = permea.fit(decay_study(), data=simulate(DECAY, {"k": ramp}, {"S": SETTINGS, "A": 1}, 40, 0, 4))
     assert result.loss < 1.5 * result.summary["network_loss"]
+    assert not any("slip" in x for x in result.warnings)
 
 
 def test_a_formula_in_s_is_read_by_sympy_as_documented():

@@ -70,8 +70,8 @@ def _draw_curve(axes: Axes, law: FittedLaw, measured: pd.DataFrame | None) -> No
     x = table[closure.arguments[0]]
     axes.axvspan(first, last, color="0.93", label="range of the data")
     reach = _SHOWN * np.abs(table["value"]).max()
-    edges = (np.clip(table[edge], -reach, reach) if reach else table[edge] for edge in ("low", "high"))
-    axes.fill_between(x, *edges, color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
+    least, most = (np.clip(table[edge], -reach, reach) if reach else table[edge] for edge in ("low", "high"))
+    axes.fill_between(x, least, most, color=_BLUE, alpha=0.2, linewidth=0, label="95% band")
     axes.plot(x, table["value"], color=_BLUE, label=literal(law.family))
     axes.plot(x, table["network"], "--", color=_ORANGE, label="free-form")
     if measured is not None:
