@@ -27,6 +27,7 @@ def test_an_example_recovers_its_laws(example, name):
     for closure, (family, parameters) in TRUTHS[name].items():
         assert fit.laws[closure].family == family
         assert fit.laws[closure].parameters == pytest.approx(parameters, rel=0.03)
+    assert "cannot be identified" not in str(fit)
     if name == "coreflood":
         assert fit.extras["pc"][[0, -1]] == pytest.approx([2000 * np.log(101), -2000 * np.log(101)])
 

@@ -20,7 +20,8 @@ def settled(trial: Trial) -> Trial:
     trial = reweighted(revived(trial))
     if _starts_look_noisy(trial):
         trial = reweighted(_again(trial, train(replace(trial.hypothesis, noisy_starts=True), trial.noise)))
-    return refined(_emptied(trial))
+    fine = refined(coarse := _emptied(trial))
+    return fine if fine is coarse else refined(reweighted(fine))  # the coarse grid's error passed for noise
 
 
 def revived(trial: Trial) -> Trial:

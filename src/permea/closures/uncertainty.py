@@ -123,8 +123,12 @@ def confounded(posterior: Posterior, visited: Mapping[str, Points]) -> Iterator[
     sizes = {}  # a square root of the covariance of each one's relative size
     for name, spline in network.objective.splines.items():
         linked = spline.link(spline(network.hypothesis.numbers, *visited[name]))
-        linked = np.ones_like(linked) if spline.logarithmic else linked
-        sizes[name] = linked @ posterior.spread(name, visited[name]) / max(linked @ linked, 1e-300)
+        spread = posterior.spread(name, visited[name])
+        if spline.logarithmic:  # a size is known if it is known anywhere, so take the better half
+            widths = np.linalg.norm(spread, axis=1)
+            linked = 1.0 * (widths <= np.median(widths))
+        declared = any(point[-1] for point in spline.closure.through)
+        sizes[name] = (not declared) * linked @ spread / max(linked @ linked, 1e-300)
     closures, slopes = list(sizes), scalars.slopes(vector[: len(scalars)])
     for i in np.flatnonzero(~scalars.weights):
         sizes[scalars.names[i]] = posterior.root[i] * (

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _MARGIN = 0.8  # of the tolerance: what training aims for
 _BALANCE = 1e-6
+_FEW_CELLS = 800
 _ROUND_OFF = 1e-9  # a doubt below this is no fault of the data
 
 
@@ -67,15 +68,19 @@ def solve_network(
     progress("Measuring the error", 0.9)
     network = trained.network
     if isinstance(network, FeatureMesh):
-        error = referee.own_error
+        bracket, error = referee.bracket, referee.own_error
+        # Where all is smooth the gap overstates this error, and a finer solve measures it cheaply.
+        cheap = len(bracket.sampled.mesh) < _FEW_CELLS and default_tolerance(problem) == SMOOTH
+        if cheap and problem.dimension == 2 and referee.sharpen(bracket.gap / 4):
+            error = referee.error_of(network.pressure)
     else:
         error = referee.error_of(lambda points: network.pressure(points).clip(*limits))
-    bracket = referee.bracket
+        bracket = referee.bracket
     return NetworkSolution(
         FlowField(network, limits, bracket.flux(), trained.history),
         tolerance,
         error,
-        referee.flow_error,
+        max(referee.flow_error, bracket.energy_gap),
         {name: bracket.outflow_through(name) for name in problem.reported_boundaries},
         bracket.imbalance,
         bracket.darcy_residuals(network.pressure),

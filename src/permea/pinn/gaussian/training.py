@@ -93,7 +93,7 @@ def _normalised(pool: Rows) -> tuple[Rows, float]:
 
 def _additions(tolerance: float, weights_per_unit: int) -> list[int]:
     """Units for each stage. A step's cost is cubic in the weights; a finer tolerance earns more of them."""
-    most = np.interp(-np.log10(tolerance), [4, 5, 7], [1200, 1500, 2400]) / weights_per_unit
+    most = np.interp(-np.log10(tolerance), [5.1, 7], [1200, 2400]) / weights_per_unit
     additions = [_LEAST_GROWTH]
     while sum(additions) + (added := max(_LEAST_GROWTH, int(_GROWTH * sum(additions)))) <= most:
         additions.append(added)
