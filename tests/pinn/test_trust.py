@@ -11,6 +11,7 @@ from permea.io.documents import read_document
 from permea.io.problem_file import read_problem
 from permea.pinn.bounds import pressure_limits
 from permea.pinn.gaussian.units import Operator, Units
+from permea.pinn.network import Trained
 from permea.pinn.referee import Referee
 
 BASE = {
@@ -175,3 +176,18 @@ def test_a_pressure_jump_and_a_stray_region_are_noted():
     solution = solve(0, {"permeability": {"scalar": 1}, "boundary": boundary, "region": [region]})
     assert solution.pressure_at([0.5, 0.5]) == pytest.approx(0.25, abs=1e-4)
     assert "infinite" in str(solution) and "region.0 has no effect" in str(solution)
+
+
+def test_the_balance_is_judged_on_the_flux_that_is_returned(monkeypatch):
+    """A smooth feature mesh is measured by a finer solve, whose flux is then dropped."""
+    seen = []
+
+    def units_that_give_up(referee, *_):
+        seen.append(referee.bracket)
+        vars(referee.bracket)["imbalance"] = 1e-3
+        return Trained(None, np.zeros(0), finished=False)
+
+    monkeypatch.setattr("permea.pinn.gaussian.training.train", units_that_give_up)
+    with pytest.raises(permea.NotConverged, match=r"balances only to 1\.0e-03") as caught:
+        solve(1)
+    assert len(caught.value.result.field.flux.mesh) == len(seen[0].sampled.mesh)

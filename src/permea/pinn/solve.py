@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from permea.pinn.bounds import pressure_limits
+from permea.pinn.elements.bracket import Bracket
 from permea.pinn.elements.features import FeatureMesh
 from permea.pinn.flow_field import FlowField
 from permea.pinn.network import Checkpoint, Trained
@@ -76,16 +77,18 @@ def solve_network(
     else:
         error = referee.error_of(lambda points: network.pressure(points).clip(*limits))
         bracket = referee.bracket
+    flow_error = max(referee.flow_error, bracket.energy_gap)
     return NetworkSolution(
         FlowField(network, limits, bracket.flux(), trained.history),
         tolerance,
         error,
-        max(referee.flow_error, bracket.energy_gap),
+        flow_error,
         {name: bracket.outflow_through(name) for name in problem.reported_boundaries},
         bracket.imbalance,
         bracket.darcy_residuals(network.pressure),
-        (*trained.notes, *_cautions(referee)),
-        _shortfall(referee, trained, error, tolerance, late),
+        (*trained.notes, *_cautions(referee, bracket)),
+        _pressure_shortfall(trained, error, referee.doubt, tolerance, late)
+        or _flux_shortfall(bracket, flow_error, tolerance),
     )
 
 
@@ -102,19 +105,19 @@ def _train(referee: Referee, tolerance: float, seed: int, deadline: float, progr
     return Trained(FeatureMesh(referee.bracket.pressure()), np.array(referee.history), True, notes)
 
 
-def _cautions(referee: Referee) -> list[str]:
-    zones = referee.bracket.sampled.mesh.zones
+def _cautions(referee: Referee, bracket: Bracket) -> list[str]:
+    zones = bracket.sampled.mesh.zones
     cautions = [
         f"{region.key} has no effect: it is outside the domain, or under later regions."
         for zone, region in enumerate(referee.problem.regions, start=1)
         if zone not in zones and not isinstance(region.shape, Circle)  # a ball has no cells of its own
     ]
-    if referee.bracket.has_pressure_jump:
+    if bracket.has_pressure_jump:
         cautions.append(
             "The given pressure jumps along the boundary. The true flow across the jump is infinite, so the "
             "outflows of the sides that meet there depend on the mesh."
         )
-    if referee.misfit * referee.bracket.sway > 10 * _BALANCE:
+    if referee.misfit * bracket.sway > 10 * _BALANCE:
         cautions.append(
             f"The flux's mesh follows the source only to {referee.misfit:.0e} of its total in one cell; "
             "a control volume that cuts such a cell balances no better."
@@ -122,26 +125,27 @@ def _cautions(referee: Referee) -> list[str]:
     return cautions
 
 
-def _shortfall(referee: Referee, trained: Trained, error: float, tolerance: float | None, late: bool) -> str:
+def _pressure_shortfall(
+    trained: Trained, error: float, doubt: float, tolerance: float | None, late: bool
+) -> str:
     if not trained.finished:
         return trained.notes[-1].rstrip(".")
     if late:
         return f"the time limit was reached, with an estimated error of {error:.1e}"
     if tolerance is not None and not error <= tolerance:
-        if referee.doubt > max(tolerance, _ROUND_OFF):
+        if doubt > max(tolerance, _ROUND_OFF):
             return (
                 f"K, the source or an outflow is too narrow or too rough to follow; the estimated error "
                 f"is {error:.1e}. If it is a thin layer of K, state it as a [[region]]"
             )
         return f"the estimated error, {error:.1e}, is above the tolerance of {tolerance:g}"
-    if (
-        tolerance
-        and referee.flow_error > max(10 * FLOW_GAP, tolerance)
-        and not referee.bracket.has_pressure_jump
-    ):
-        return (
-            f"the pressure meets the tolerance, but flow rates may be off by {100 * referee.flow_error:.2g}%"
-        )
-    if not referee.bracket.imbalance <= _BALANCE:
-        return f"the flux balances only to {referee.bracket.imbalance:.1e} of the total flow"
+    return ""
+
+
+def _flux_shortfall(bracket: Bracket, flow_error: float, tolerance: float | None) -> str:
+    """Of the flux that is returned, which may be coarser than the referee's last."""
+    if tolerance and flow_error > max(10 * FLOW_GAP, tolerance) and not bracket.has_pressure_jump:
+        return f"the pressure meets the tolerance, but flow rates may be off by {100 * flow_error:.2g}%"
+    if not bracket.imbalance <= _BALANCE:
+        return f"the flux balances only to {bracket.imbalance:.1e} of the total flow"
     return ""
