@@ -204,3 +204,15 @@ def test_cell_data_keep_their_own_grid_and_every_edge():
 def test_bad_counts_of_cells_are_refused(cells, cause):
     with pytest.raises(InputError, match=cause):
         meshed(cells)
+
+
+@pytest.mark.parametrize("domain", [SQUARE, SLANTED, CUBE])
+@pytest.mark.parametrize("k", ["x - 1e-5", "(x-0.3)^2 + (y-0.61)^2 - 1e-7"])
+def test_a_permeability_that_is_negative_between_the_centres_is_refused(domain, k):
+    with pytest.raises(InputError, match=r"permeability\.scalar: must be positive"):
+        meshed((8,), domain, k)
+
+
+def test_a_formula_may_vanish_on_the_edge_and_be_negative_where_it_does_not_hold():
+    right = region("x - 0.4", box=[[0.5, 1], [0, 1]])
+    assert meshed((8,), k="x * (0.7 - x)", region=right).grid.cell_count == 64

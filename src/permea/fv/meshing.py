@@ -18,6 +18,7 @@ from permea.grids.locate import locate
 from permea.grids.patches import Patches
 from permea.problem.domain import Meshed
 from permea.problem.fields import Field, shown
+from permea.problem.positivity import check_positive
 from permea.problem.problem import Problem
 
 _TYPED_PRECISION = 1e-6  # rates that balance this well are taken to balance: 0.333333 for 1/3
@@ -32,6 +33,7 @@ class MeshedProblem(CellProblem):
 
 def mesh_problem(problem: Problem, cells: tuple[int, ...] | None = None) -> MeshedProblem:
     """The problem on a grid with so many cells along each axis; by default its data's own."""
+    check_positive(problem)
     problem, grid, cells, notes = _choose_grid(problem, cells)
     notes += check_regions(problem, grid)
     sampled = sample_problem(problem, grid)
