@@ -92,6 +92,11 @@ def test_printed_formulas_keep_their_value(text, a):
     assert float(sympy.sympify(for_sympy(printed)).subs("x", 0.7)) == pytest.approx(expected)
 
 
+def test_sympy_reads_an_argument_that_is_a_python_keyword():
+    printed = for_sympy(parse("2*lambda^3 + x", "test", ["lambda", "x"]))
+    assert sympy.sympify(printed).subs({sympy.Symbol("lambda"): 2, sympy.Symbol("x"): 1}) == 17
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from permea.expressions import FUNCTIONS, Algebra, Formula
@@ -35,7 +36,8 @@ def for_sympy(formula: Formula) -> str:
         **{name: partial(_call, name.title()) for name in ("min", "max", "abs", "and", "or")},
         "where": lambda test, a, b: Text(f"Piecewise(({a.text}, {test.text}), ({b.text}, True))"),
     }
-    return str(formula.evaluate({name: Text(name) for name in formula.names}, algebra).text)
+    names = {name: Text(f"Symbol({name!r})" if iskeyword(name) else name) for name in formula.names}
+    return str(formula.evaluate(names, algebra).text)
 
 
 def _algebra(digits: int | None) -> Algebra:
