@@ -14,6 +14,7 @@ import numpy as np
 from permea.api.result import Result, summarise
 from permea.errors import InputError, NotConverged
 from permea.io.documents import Document, read_document
+from permea.io.npz import read_arrays, write_arrays
 from permea.io.problem_file import ADDED_TABLES, read_family
 from permea.pinn.family.network import FamilyNetwork, Queries
 from permea.pinn.tolerance import JUMPING, default_tolerance
@@ -89,16 +90,15 @@ class Family(Result):
         return family_blocks(self.summary, self.network, self.history)
 
     def write_data(self, folder: Path) -> None:
-        arrays: dict[str, Any] = {**self.network.arrays(), "history": self.history}
-        np.savez(folder / _WEIGHTS, **arrays)
+        write_arrays(folder / _WEIGHTS, {**self.network.arrays(), "history": self.history})
         (folder / _PROBLEM).write_text(json.dumps(self.entries, default=np.ndarray.tolist), encoding="utf-8")
 
     @classmethod
     def read_data(cls, folder: Path, summary: Mapping[str, Any]) -> Self:
         entries = json.loads((folder / _PROBLEM).read_text(encoding="utf-8"))
         family = read_family(Document(entries, folder, str(folder / _PROBLEM)))
-        with (folder / _WEIGHTS).open("rb") as file, np.load(file) as arrays:
-            return cls(summary, FamilyNetwork.from_arrays(family, arrays), arrays["history"], entries)
+        arrays = read_arrays(folder / _WEIGHTS)
+        return cls(summary, FamilyNetwork.from_arrays(family, arrays), arrays["history"], entries)
 
     def _queries(self, points: Any, values: Mapping[str, Any]) -> Queries:
         from permea.io.family_points import read_queries

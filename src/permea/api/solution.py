@@ -13,6 +13,7 @@ from permea.api.result import Result
 from permea.grids.grid import OUTSIDE, Grid, sum_by
 from permea.grids.locate import locate
 from permea.io.grid_file import load_grid, save_grid
+from permea.io.npz import read_arrays, write_arrays
 from permea.io.vtu import write_vtu
 from permea.pinn.flow_field import FlowField
 from permea.problem.fields import AXES
@@ -91,17 +92,17 @@ class Solution(Result):
         write_vtu(folder / "fields.vtu", self.grid, self.cell_data)
         save_grid(folder / _GRID, self.grid)
         faces = {} if self.face_flux is None else {"face_flux": self.face_flux}
-        np.savez(folder / _CELLS, allow_pickle=False, **self.cell_data, **faces)
+        write_arrays(folder / _CELLS, {**self.cell_data, **faces})
         if self.field:
-            np.savez(folder / _WEIGHTS, allow_pickle=False, **self.field.arrays())
+            write_arrays(folder / _WEIGHTS, self.field.arrays())
         if self.breakthrough is not None:
             self.breakthrough.to_csv(folder / _CURVES, index=False)
 
     @classmethod
     def read_data(cls, folder: Path, summary: Mapping[str, Any]) -> Self:
-        cell_data = _read_arrays(folder / _CELLS)
+        cell_data = read_arrays(folder / _CELLS)
         face_flux = cell_data.pop("face_flux", None)
-        field = FlowField.from_arrays(_read_arrays(folder / _WEIGHTS)) if "network" in summary else None
+        field = FlowField.from_arrays(read_arrays(folder / _WEIGHTS)) if "network" in summary else None
         curves = None
         if "tracer" in summary:
             import pandas as pd
@@ -116,8 +117,3 @@ class Solution(Result):
         if self.field:
             return self.field.pressure(points, cells)
         return np.where(cells == OUTSIDE, np.nan, self.pressure[cells])
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file, np.load(file) as arrays:
-        return dict(arrays)

@@ -13,7 +13,7 @@ from permea.grids.cartesian import cartesian_grid
 from permea.grids.grid import Grid
 from permea.grids.limits import check_cell_count
 from permea.problem.domain import ROUND_OFF, Box, Circle, Polygon, Shape
-from permea.problem.layers import jumps, problem_laws
+from permea.problem.layers import jumps
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
 
@@ -65,7 +65,7 @@ def _shown(cells: tuple[int, ...]) -> str:
 
 
 def _cell_data(problem: Problem) -> list[Cells]:
-    return [law for law in problem_laws(problem) if isinstance(law, Cells)]
+    return [law for law in problem.laws if isinstance(law, Cells)]
 
 
 def _follows_axes(shape: Shape) -> bool:

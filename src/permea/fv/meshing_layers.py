@@ -10,7 +10,7 @@ from permea.fv.meshing_fields import means
 from permea.grids.grid import Grid
 from permea.grids.patches import Patches
 from permea.problem.fields import Field, shown
-from permea.problem.layers import magnitudes, problem_laws
+from permea.problem.layers import magnitudes
 from permea.problem.problem import Problem
 
 _SAMPLES = 16
@@ -21,8 +21,7 @@ _MAX_MISSED_SHARE = 0.25  # of the variation that the centres do see
 
 def check_layers(problem: Problem, grid: Grid) -> None:
     """Refuse a formula for K with a channel or a barrier that slips between the cells' centres."""
-    laws = problem_laws(problem)
-    if all(field.constant is not None for law in laws if law for field in law.fields):
+    if all(field.constant is not None for field in problem.permeability_fields):
         return
     assert grid.cell_nodes is not None
     corners = grid.nodes[grid.cell_nodes.values]
@@ -31,7 +30,7 @@ def check_layers(problem: Problem, grid: Grid) -> None:
     )
     zones = problem.zone_at(grid.cell_centres)
     zones[grid.face_cells[grid.boundary_faces, 0]] = -1  # K may degenerate on the domain's edge
-    for zone, law in enumerate(laws):
+    for zone, law in enumerate(problem.zone_laws):
         for field in magnitudes(law, grid.dimension):
             if isinstance(field.definition, Formula):
                 for quantity in (field, field.reciprocal()):

@@ -9,21 +9,19 @@ from zipfile import BadZipFile
 import numpy as np
 
 from permea.errors import InputError
+from permea.io.npz import read_arrays, write_arrays
 
 _MARK = "permea checkpoint"  # a file without this entry is someone else's, and is refused
 
 
 @dataclass(frozen=True)
 class CheckpointFile:
-    """Named arrays in NumPy's `.npz` format, with no pickles."""
-
     path: Path
 
     def load(self) -> dict[str, np.ndarray] | None:
         """What was last saved; None if nothing was."""
         try:
-            with self.path.open("rb") as file:
-                state = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            state = read_arrays(self.path)
             del state[_MARK]
             return state
         except FileNotFoundError:
@@ -41,7 +39,7 @@ class CheckpointFile:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, **{_MARK: np.array(True), **state})
+                    write_arrays(file, {_MARK: np.array(True), **state})
                     file.flush()
                     os.fsync(file.fileno())
                 draft.replace(self.path)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from permea.closures.fitted import FittedLaw
 from permea.expressions import parse
+from permea.io.npz import read_arrays, write_arrays
 from permea.kernels.model import Closure
 
 _LABELS = ("run", "series")
@@ -28,22 +29,22 @@ def write_fit(
             name: runs[name].cat.codes.to_numpy(),
             f"{name} names": np.array(runs[name].cat.categories, dtype=str),
         }
-    np.savez(folder / "fitted.npz", **arrays)
+    write_arrays(folder / "fitted.npz", arrays)
     if len(runs) <= _MOST_CSV_ROWS:
         # A spreadsheet would run a name that starts like a formula.
         labels = {x: runs[x].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True) for x in _LABELS}
         runs.assign(**labels).to_csv(folder / "fitted.csv", index=False)
     if extras:
-        np.savez(folder / "extras.npz", **extras)  # type: ignore[arg-type]
+        write_arrays(folder / "extras.npz", extras)
 
 
 def read_fit(
     folder: Path, summary: Mapping[str, Any]
 ) -> tuple[dict[str, FittedLaw], pd.DataFrame, dict[str, np.ndarray]]:
     laws = {name: _read_law(folder, name, entry) for name, entry in summary["closures"].items()}
-    arrays = _read_arrays(folder / "fitted.npz")
+    arrays = read_arrays(folder / "fitted.npz")
     labels = {x: pd.Categorical.from_codes(arrays.pop(x), arrays.pop(f"{x} names").tolist()) for x in _LABELS}
-    extras = _read_arrays(folder / "extras.npz") if (folder / "extras.npz").exists() else {}
+    extras = read_arrays(folder / "extras.npz") if (folder / "extras.npz").exists() else {}
     return laws, pd.DataFrame(labels | arrays), extras
 
 
@@ -61,11 +62,6 @@ def declared(closure: Closure) -> dict[str, Any]:
         "unit",
     )
     return {key: getattr(closure, key) for key in keys}
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as file, np.load(file) as arrays:
-        return dict(arrays)
 
 
 def _read_law(folder: Path, name: str, entry: Mapping[str, Any]) -> FittedLaw:

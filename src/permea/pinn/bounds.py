@@ -1,5 +1,8 @@
 """The bounds that the maximum principle gives, established from the formulas by interval arithmetic."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from permea.problem.domain import Side
@@ -14,21 +17,36 @@ _TIGHT = 1e-7  # of a field's range on a side: a value this close to the proved 
 
 def pressure_limits(problem: Problem) -> tuple[float, float]:
     """The least and greatest pressure; infinite where a sink or source rules a bound out, or may."""
-    return _floor(problem, 1), -_floor(problem, -1)
+    no_sink, no_source = (
+        has_sign(problem.source, problem.domain.bounds, s, problem.contains) for s in (1, -1)
+    )
+    low, high = maximum_principle(problem, no_sink, no_source, _extremes)
+    return float(low), float(high)
 
 
-def _floor(problem: Problem, sign: int) -> float:
-    """A lower bound on `sign * u`."""
-    bounds = problem.domain.bounds
-    if not (problem.has_pressure.any() and has_sign(problem.source, bounds, sign, problem.contains)):
-        return -np.inf
-    floor = np.inf
-    for side, entry in zip(problem.sides, problem.conditions, strict=True):
-        if entry and entry.kind == "pressure":
-            floor = min(floor, _least(entry.value, sign, side))
-        elif entry and _least(entry.value, -sign, side) < 0:
-            return -np.inf
-    return floor
+def maximum_principle(
+    problem: Problem,
+    no_sink: bool | np.ndarray,
+    no_source: bool | np.ndarray,
+    extremes: Callable[[Field, list[Side]], tuple[Any, Any]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The limits, given bounds on a field over some sides. Arrays run over a family's members."""
+    low, high = np.inf, -np.inf
+    for entry in problem.boundaries:
+        if sides := [
+            side for side, held in zip(problem.sides, problem.conditions, strict=True) if held is entry
+        ]:
+            least, greatest = extremes(entry.value, sides)
+            if entry.kind == "pressure":
+                low, high = np.minimum(low, least), np.maximum(high, greatest)
+            else:
+                no_sink, no_source = no_sink & (greatest <= 0), no_source & (least >= 0)
+    anchored = problem.has_pressure.any()
+    return np.where(anchored & no_sink, low, -np.inf), np.where(anchored & no_source, high, np.inf)
+
+
+def _extremes(field: Field, sides: list[Side]) -> tuple[float, float]:
+    return min(_least(field, 1, side) for side in sides), -min(_least(field, -1, side) for side in sides)
 
 
 def _least(field: Field, sign: int, side: Side) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Self
 
 import numpy as np
@@ -12,12 +11,6 @@ from permea.grids.locate import locate
 from permea.pinn.elements.features import FeatureMesh
 from permea.pinn.elements.piecewise import Piecewise
 from permea.pinn.network import Network
-
-_NETWORKS = {
-    "gaussian": ("permea.pinn.gaussian.network", "GaussianNetwork"),
-    "features": ("permea.pinn.elements.features", "FeatureMesh"),
-    "perceptron": ("permea.pinn.recipes.perceptron", "Perceptron"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +43,19 @@ class FlowField:
         def part(prefix: str) -> dict[str, np.ndarray]:
             return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
-        module, name = _NETWORKS[str(arrays["kind"])]
-        network = getattr(import_module(module), name).from_arrays(part("network."))
+        network = _network_class(str(arrays["kind"])).from_arrays(part("network."))
         low, high = arrays["limits"].tolist()
         return cls(network, (low, high), Piecewise.from_arrays(part("flux.")), arrays["history"])
+
+
+def _network_class(kind: str) -> type[Network]:
+    """Imported only when a saved result needs it."""
+    if kind == "perceptron":
+        from permea.pinn.recipes.perceptron import Perceptron
+
+        return Perceptron
+    if kind == "gaussian":
+        from permea.pinn.gaussian.network import GaussianNetwork
+
+        return GaussianNetwork
+    return {FeatureMesh.kind: FeatureMesh}[kind]

@@ -47,10 +47,22 @@ class Referee:
     ) -> None:
         self._deadline, self._progress = deadline, progress
         circle_sides = 4 * int(np.clip(2.5 * tolerance**-0.4, 16, 400))  # the error falls as sides^-2.5
-        self.problem = _without_circles(problem, circle_sides)
-        mesh = first_mesh(self.problem, circle_sides)
+        problem = _without_circles(problem, circle_sides)
+        mesh = first_mesh(problem, circle_sides)
         self._element = element(mesh.dimension, _degree(mesh, tolerance))
         self._capacity = int(_MAX_ENTRIES[mesh.dimension] / len(self._element.flux_moments) ** 2)
+        self.take_up(problem, mesh)
+        mismatch = self.bracket.sampled.mismatch
+        if abs(mismatch) > _TYPED_PRECISION + 2 * (self.doubt + self.misfit):
+            raise InputError(
+                f"boundary: the fluxes cannot balance. With no pressure boundary the outflow must equal the "
+                f"source, but the {'source' if mismatch > 0 else 'outflow'} is larger by {abs(mismatch):.3g} "
+                "of the two together"
+            )
+
+    def take_up(self, problem: Problem, mesh: Mesh) -> None:
+        """Start on a problem, from a mesh that follows its interfaces."""
+        self.problem = problem
         self._metric = flow_metric(self.problem, mesh)
         self.scouts = list(scouts_of(self.problem))
         mesh, misfits = self._following_data(mesh)
@@ -59,13 +71,6 @@ class Referee:
         self._gaps: dict[int, float] = {}  # in pressure, by the count of cells
         self._solve(mesh)
         self.misfit, self._spikes = self._shortfall(misfits)
-        mismatch = self.bracket.sampled.mismatch
-        if abs(mismatch) > _TYPED_PRECISION + 2 * (self.doubt + self.misfit):
-            raise InputError(
-                f"boundary: the fluxes cannot balance. With no pressure boundary the outflow must equal the "
-                f"source, but the {'source' if mismatch > 0 else 'outflow'} is larger by {abs(mismatch):.3g} "
-                "of the two together"
-            )
 
     def sharpen(self, gap: float, energy_gap: float = np.inf) -> bool:
         """Refine until the bracket is that tight. False if time, memory or precision run out first."""

@@ -16,18 +16,13 @@ _FINEST = 2e-6  # of the axis: thinner cells would cost too many digits
 def jumps(problem: Problem, axis: int) -> np.ndarray:
     """Where the comparisons in K's formulas that read this axis alone change their answer."""
     found = [np.empty(0)]
-    for field in (field for law in problem_laws(problem) if law for field in law.fields):
+    for field in problem.permeability_fields:
         for node in walk(field.definition.tree) if isinstance(field.definition, Formula) else ():
             if isinstance(node, Call) and node.operator in ("<", "<=", ">", ">="):
                 step = Formula("", Call("where", (node, Number(1.0), Number(0.0))))
                 if step.names == {AXES[axis]}:
                     found.append(_steps(Field(field.key, step), *problem.domain.bounds[axis]))
     return np.concatenate(found)
-
-
-def problem_laws(problem: Problem) -> list[Permeability | None]:
-    """By zone: the law outside all regions, then each region's."""
-    return [problem.permeability, *(region.permeability for region in problem.regions)]
 
 
 def _steps(step: Field, low: float, high: float) -> np.ndarray:

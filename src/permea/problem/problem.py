@@ -65,10 +65,14 @@ class Problem:
         return next(matches, None)
 
     @property
-    def laws(self) -> list[Permeability]:
-        """The permeability of each zone of a box or polygon."""
-        assert self.permeability is not None
+    def zone_laws(self) -> list[Permeability | None]:
+        """The law outside all regions, then each region's."""
         return [self.permeability, *(region.permeability for region in self.regions)]
+
+    @property
+    def laws(self) -> list[Permeability]:
+        """Those that are stated: one for each zone, unless a grid brings its own."""
+        return [law for law in self.zone_laws if law]
 
     @property
     def permeability_fields(self) -> list[Field]:
@@ -123,7 +127,7 @@ class Problem:
         """K at `points` (n, dimension), checked; by the law of `zones`, if given, else of `zone_at`."""
         zones = self.zone_at(points) if zones is None else zones
         tensors = np.empty((len(points), self.dimension, self.dimension))
-        for number, law in enumerate([self.permeability, *(region.permeability for region in self.regions)]):
+        for number, law in enumerate(self.zone_laws):
             inside = zones == number if self.regions else slice(None)
             if law is not None:
                 tensors[inside] = law.at(points[inside])

@@ -9,6 +9,7 @@ import numpy as np
 
 from permea.api.sweep.task import Outcome
 from permea.errors import InputError
+from permea.io.npz import read_arrays
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Journal:
     def read(self, key: str) -> Outcome | None:
         """None if the member has not run, or its file is damaged."""
         try:
-            with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as stored:
-                status, cause, findings, names = json.loads(stored["row"].tobytes())
-                return Outcome(
-                    status, cause, findings, {name: stored[f"arr_{i}"] for i, name in enumerate(names)}
-                )
+            stored = read_arrays(self.folder / f"{key}.npz")
+            status, cause, findings, names = json.loads(stored["row"].tobytes())
+            return Outcome(
+                status, cause, findings, {name: stored[f"arr_{i}"] for i, name in enumerate(names)}
+            )
         except (OSError, EOFError, KeyError, ValueError, BadZipFile):
             return None

@@ -15,6 +15,7 @@ from permea.api.sweep.members import NAME
 from permea.api.sweep.task import OK
 from permea.grids.grid import Grid
 from permea.io.grid_file import load_grid, save_grid
+from permea.io.npz import read_arrays, write_arrays
 from permea.io.vtu import write_vtu
 from permea.report.page import Block
 
@@ -77,8 +78,8 @@ class Sweep(Result):
             "table": self.table.to_dict("list"),
             "curves": {name: curve.to_dict("tight") for name, curve in self.curves.items()},
         }
-        arrays: dict[str, Any] = {**self.maps, "tables": np.frombuffer(json.dumps(exact).encode(), np.uint8)}
-        np.savez(folder / "sweep.npz", **arrays)
+        tables = np.frombuffer(json.dumps(exact).encode(), np.uint8)
+        write_arrays(folder / "sweep.npz", {**self.maps, "tables": tables})
         for name, curve in self.curves.items():
             curve.to_csv(folder / f"closure_{name}.csv", lineterminator="\n")
         if self.grid is not None:
@@ -87,8 +88,7 @@ class Sweep(Result):
 
     @classmethod
     def read_data(cls, folder: Path, summary: Mapping[str, Any]) -> Self:
-        with (folder / "sweep.npz").open("rb") as file, np.load(file) as stored:
-            maps = dict(stored)
+        maps = read_arrays(folder / "sweep.npz")
         exact = json.loads(maps.pop("tables").tobytes())
         curves = {name: pd.DataFrame.from_dict(curve, "tight") for name, curve in exact["curves"].items()}
         grid = load_grid(folder / "grid.npz") if summary["job"] == "solve" else None

@@ -14,7 +14,7 @@ from permea.kernels.flow.tracer import Tracer
 from permea.kernels.model import Closure, Constant, Observations
 from permea.problem.family import ProblemFamily
 from permea.problem.fields import Field
-from permea.problem.permeability import Permeability, Principal
+from permea.problem.permeability import Principal
 from permea.problem.problem import Problem
 
 PRESSURE, OUTFLOW, CONCENTRATION = "pressure", "outflow", "concentration"
@@ -63,21 +63,15 @@ class FlowStudy:
         )
         return replace(problem, wells=tuple(wells))
 
-    @property
-    def laws(self) -> list[Permeability]:
-        """Those that the study states: a deck's own is not among them."""
-        problem = self.template
-        return [law for law in (problem.permeability, *(x.permeability for x in problem.regions)) if law]
-
     @cached_property
     def permeability_names(self) -> frozenset[str]:
-        return names_in(*(field for law in self.laws for field in law.fields))
+        return names_in(*self.template.permeability_fields)
 
     @property
     def angle_names(self) -> frozenset[str]:
         """Those that only the angles of K read."""
-        angles = [law.angle for law in self.laws if isinstance(law, Principal)]
-        others = [field for law in self.laws for field in law.fields if field not in angles]
+        angles = [law.angle for law in self.template.laws if isinstance(law, Principal)]
+        others = [field for field in self.template.permeability_fields if field not in angles]
         return names_in(*angles) - names_in(*others) - self.drive_names
 
     @cached_property

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from permea.pinn.elements.marking import flow_metric
-from permea.pinn.elements.scouts import lookouts_of, scouts_of
 from permea.pinn.referee import Referee
 from permea.problem.family import ProblemFamily
 
@@ -26,10 +24,6 @@ class SharedMesh(Referee):
         if self.full:
             return False
         before = self.bracket.sampled.mesh
-        self.problem = self.family.member(values)
-        self.scouts, self._lookouts = list(scouts_of(self.problem)), list(lookouts_of(self.problem))
-        self._metric = flow_metric(self.problem, before)
-        self.history, self._gaps = [], {}
-        self._solve(self._following_data(before)[0])
+        self.take_up(self.family.member(values), before)
         self.full = not self.sharpen(gap)
         return len(self.bracket.sampled.mesh) > 1.02 * len(before)

@@ -25,8 +25,7 @@ class Facing:
 
 def network_of_zone(problem: Problem) -> np.ndarray:
     """Zones that have the same law share a network, as the paper's opposite quadrants do."""
-    laws = [problem.permeability, *(region.permeability for region in problem.regions)]
-    texts = [(type(law), [field.definition for field in law.fields]) for law in laws if law]
+    texts = [(type(law), [field.definition for field in law.fields]) for law in problem.laws]
     return np.unique([texts.index(text) for text in texts], return_inverse=True)[1]
 
 

@@ -184,7 +184,7 @@ def _check_supported(problem: Problem) -> None:
         raise InputError("domain: the published recipes need a box or a polygon; use the method fv")
     if problem.wells:
         raise InputError(f"{problem.wells[0].key}: the published recipes have no point sources; {_OTHERS}")
-    for law in filter(None, (problem.permeability, *(region.permeability for region in problem.regions))):
+    for law in problem.laws:
         if isinstance(law, Cells):
             raise InputError(f"{law.key}: the published recipes cannot take K cell by cell; {_OTHERS}")
         for entry in law.fields:

@@ -4,12 +4,11 @@ from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from permea.api.result import summarise
 from permea.errors import InputError, NotConverged, unknown_name
 from permea.io import folders
 from permea.io.documents import read_document
+from permea.io.npz import write_arrays
 from permea.pinn.recipes.presets import RECIPES
 from permea.progress import Progress, silent
 from permea.report.page import Block, Picture, render
@@ -78,7 +77,7 @@ def reproduce(
         for name, picture in pictures.items():
             picture.figure.savefig(stage / f"{name}.png")
             picture.figure.set_layout_engine("none")  # the page draws it again, as it is now laid out
-        np.savez(stage / "pressures.npz", allow_pickle=False, **{n: one.pressure for n, one in runs.items()})
+        write_arrays(stage / "pressures.npz", {name: one.pressure for name, one in runs.items()})
         (stage / "tables.md").write_text(text + "\n", encoding="utf-8")
         page = render({**summary, "input_name": "Zhang and Al Kobaisi (2022)"}, lines, blocks)
         (stage / "report.html").write_text(page, encoding="utf-8")
