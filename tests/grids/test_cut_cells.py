@@ -48,4 +48,6 @@ def test_cells_follow_lines_that_nearly_coincide_and_hold_a_linear_field(seed, n
     given_at = grid.face_cells[:, 1] == OUTSIDE
     tensors, sources = np.tile(np.eye(2), (grid.cell_count, 1, 1)), np.zeros(grid.cell_count)
     problem = CellProblem(grid, tensors, sources, given_at, given_at * exact(grid.face_centres))
-    assert solve_cells(problem, "mfd").pressure == pytest.approx(exact(grid.cell_centres), abs=1e-6)
+    errors = abs(solve_cells(problem, "mfd").pressure - exact(grid.cell_centres))
+    is_speck = grid.cell_volumes < 1e-11 * grid.cell_volumes.mean()  # its shape is known to few digits
+    assert (errors < np.where(is_speck, 1e-4, 1e-6)).all()

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from permea.grids.cartesian import cartesian_grid
+from permea.grids.delaunay import constrained, delaunay, has_edges, rim
 from permea.grids.elements import grid_from_cells
 from permea.grids.grid import OUTSIDE, Ragged
 from permea.grids.locate import locate
@@ -36,6 +37,35 @@ def test_triangles_fill_the_polygon_follow_its_interfaces_and_hold_their_points(
     found = cells != OUTSIDE
     assert (found == shapely.contains_xy(outline, *probes.T)).all()
     assert shapely.intersects_xy(shapely.polygons(points[triangles[cells[found]]]), *probes[found].T).all()
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.integers(2, 10))
+def test_slivers_take_few_triangles(seed, digits):
+    random = np.random.default_rng(seed)
+    outline, region = star(random, 1), star(random, 0.4)
+    copies = [
+        shapely.transform(shape, lambda points: points + 10.0**-digits * random.normal(size=2))
+        for shape in (outline, region, region)
+    ]
+    points, triangles = triangulate(outline, [region, *copies], 0.3)
+    grid = grid_from_cells(points, Ragged.from_table(triangles))
+    assert len(triangles) < 30_000
+    assert grid.face_areas[grid.boundary_faces].sum() == pytest.approx(outline.length)
+    for shape in (region, *copies):
+        inside = shapely.contains_xy(shape, *grid.cell_centres.T)
+        assert grid.cell_volumes[inside].sum() == pytest.approx((outline & shape).area, abs=2e-6)
+
+
+def test_an_edge_is_put_in_across_a_delaunay_triangulation():
+    points = np.random.default_rng(0).random((200, 2))
+    edge = np.array([[points[:, 0].argmin(), points[:, 0].argmax()]])
+    free = delaunay(points)
+    held = constrained(points, free, edge)
+    assert has_edges(held, edge) and not has_edges(free, edge)
+    assert len(rim(held)) == len(rim(free))
+    areas = np.linalg.det(points[held[:, 1:]] - points[held[:, :1]]) / 2
+    assert areas.min() > 0 and areas.sum() == pytest.approx(shapely.MultiPoint(points).convex_hull.area)
 
 
 def test_no_angle_is_small_where_the_outline_has_none():

@@ -3,6 +3,9 @@
 A piece of a line is a Delaunay edge if no other point lies in the circle that has it as diameter, so
 pieces are split until that holds. Thin triangles then get a point at their circumcentre (Ruppert, 1995),
 many at a time. Away from the lines the points are a lattice of equilateral triangles.
+
+In a sliver between two lines that would take countless points. There, each point gets a twin on the
+other line instead, so that the sliver is filled with long right-angled triangles.
 """
 
 from collections.abc import Sequence
@@ -11,16 +14,21 @@ from typing import Self
 
 import numpy as np
 import shapely
-from scipy.spatial import Delaunay, KDTree
+from scipy.spatial import KDTree
 
 from permea.errors import InputError
+from permea.grids.delaunay import constrained, delaunay, has_edges, rim
 from permea.grids.elements import ranges
 
 _RADIUS_OVER_EDGE = 1.2  # the most that is left alone: a smallest angle of 24.6 degrees
+_SLIVER = 0.1  # of a piece's length: a point this close to it gets a twin
+# A solver loses digits in a very long sliver, so it is halved, down to this share of the extent.
+_MAX_ASPECT, _SHORTEST_SLIVER = 2e4, 4e-3
 _MAX_ROUNDS = 40
 _MAX_LINE_POINTS = 200_000
 _MAX_LATTICE_POINTS = 50_000_000
-_RESOLUTION = 1e-7  # of the outline's extent: closer points are one point
+# Of the outline's extent: closer points are one point. The first holds where a shape is itself that fine.
+_RESOLUTIONS = (1e-9, 1e-7)
 
 
 @dataclass(frozen=True)
@@ -31,19 +39,25 @@ class _Pieces:
     corners: int
     ends: np.ndarray  # (pieces, 2)
     floors: np.ndarray  # no piece is cut below this for the sake of angles, which a sharp corner defeats
+    finest: float  # nor below this for any reason
 
     @property
     def circles(self) -> tuple[np.ndarray, np.ndarray]:
         start, end = self.points[self.ends.T]
         return (start + end) / 2, np.linalg.norm(end - start, axis=1) / 2
 
-    def split(self, which: np.ndarray) -> Self:
-        """Cut in half, or at a power of two from a corner so that the pieces that meet there get equal."""
-        ends = np.sort(self.ends[which], axis=1)
+    @property
+    def halves(self) -> np.ndarray:
+        """Shares of each length: a half, or a power of two from a corner, so that pieces there get equal."""
+        lengths, at_corner = 2 * self.circles[1], self.ends < self.corners
+        shares = 2 ** np.round(np.log2(lengths / 2)) / lengths
+        return np.where(
+            at_corner[:, 0] == at_corner[:, 1], 0.5, np.where(at_corner[:, 0], shares, 1 - shares)
+        )
+
+    def split(self, which: np.ndarray, shares: np.ndarray) -> Self:
+        ends, shares = self.ends[which], shares[which]
         start, end = self.points[ends.T]
-        lengths = np.linalg.norm(end - start, axis=1)
-        at_corner = (ends[:, 0] < self.corners) & (ends[:, 1] >= self.corners)
-        shares = np.where(at_corner, 2 ** np.round(np.log2(lengths / 2)) / lengths, 0.5)
         new = len(self.points) + np.arange(len(ends))
         return replace(
             self,
@@ -60,11 +74,11 @@ def triangulate(
 
     The outline and the `interfaces` (lines, or the rims of polygons) are made of triangles' edges.
     """
-    origin = np.array(outline.bounds[:2])  # map coordinates would waste the digits that Qhull needs
+    origin = np.array(outline.bounds[:2])  # map coordinates would waste digits
     outline, *interfaces = shapely.transform([outline, *interfaces], lambda points: points - origin)
     shapely.prepare(outline)
     pieces = _unencroached(_cut_lines(outline, interfaces, size), np.empty((0, 2)))
-    pieces = replace(pieces, floors=pieces.circles[1] / 2)
+    pieces = replace(pieces, floors=np.maximum(pieces.floors, pieces.circles[1] / 2))
     lattice = _lattice(outline, size)
     distances = KDTree(np.concatenate([pieces.points, pieces.circles[0]])).query(
         lattice, distance_upper_bound=4 * size
@@ -72,8 +86,8 @@ def triangulate(
     near, far = lattice[(distances > 0.6 * size) & (distances < np.inf)], lattice[distances == np.inf]
     pieces, near = _refine(outline, pieces, near, size)
     points = np.concatenate([pieces.points, near, far])
-    triangles = _inner_triangles(outline, points)
-    _check_conforming(pieces, triangles, len(points), origin)
+    triangles = _inner_triangles(outline, points, pieces.ends)
+    _check_conforming(outline, pieces, points, triangles, origin)
     used, triangles = np.unique(triangles, return_inverse=True)
     return points[used] + origin, triangles.reshape(-1, 3)
 
@@ -84,26 +98,37 @@ def _joined_lines(
     """The outline and the interfaces' rims, with a vertex wherever they meet to within `tolerance`."""
     lines = outline.boundary
     for interface in interfaces:
-        rim = interface.boundary if shapely.get_dimensions(interface) == 2 else interface
-        # A vertex that misses a line by round-off is put on it, from both sides.
-        lines = shapely.snap(lines, rim, tolerance / 1000)
-        lines = shapely.union(lines, shapely.snap(rim, lines, tolerance))
+        line = interface.boundary if shapely.get_dimensions(interface) == 2 else interface
+        # A vertex that all but touches a line is put on it, from both sides.
+        line = _moved_onto(line, lines, tolerance)
+        lines = shapely.snap(lines, line, tolerance / 1000)
+        lines = shapely.union(lines, shapely.snap(line, lines, tolerance))
     return lines
 
 
+def _moved_onto(line: shapely.Geometry, lines: shapely.Geometry, tolerance: float) -> shapely.Geometry:
+    vertices = shapely.get_coordinates(line)
+    shapely.prepare(lines)
+    near = shapely.dwithin(lines, shapely.points(vertices), tolerance)
+    vertices[near] = shapely.get_coordinates(shapely.shortest_line(lines, shapely.points(vertices[near])))[
+        ::2
+    ]
+    return shapely.transform(line, lambda _: vertices)
+
+
 def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float) -> _Pieces:
-    tolerance = _RESOLUTION * max(outline.bounds[2:])
+    narrowest = shapely.minimum_clearance([outline, *interfaces]).min()
+    tolerance = float(np.clip(narrowest / 10, *np.multiply(_RESOLUTIONS, max(outline.bounds[2:]))))
     lines = _joined_lines(outline, interfaces, tolerance)
     vertices, parts = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
+    # An interface may leave the outline at a grazing angle, so this test is finer than the merging.
+    inside = shapely.dwithin(outline, shapely.points((vertices[:-1] + vertices[1:]) / 2), tolerance / 100)
     vertices = vertices[
         np.array([min(same) for same in KDTree(vertices).query_ball_point(vertices, tolerance)])
     ]
     corners, numbers = np.unique(vertices, axis=0, return_inverse=True)
-    ends = np.unique(
-        np.sort(np.c_[numbers.ravel()[:-1], numbers.ravel()[1:]][parts[:-1] == parts[1:]]), axis=0
-    )
-    inside = shapely.dwithin(outline, shapely.points(corners[ends].mean(axis=1)), tolerance)
-    ends = ends[inside & (ends[:, 0] != ends[:, 1])]
+    ends = np.c_[numbers.ravel()[:-1], numbers.ravel()[1:]]
+    ends = np.unique(np.sort(ends[inside & (parts[:-1] == parts[1:]) & (ends[:, 0] != ends[:, 1])]), axis=0)
 
     start, end = corners[ends.T]
     counts = np.ceil(np.linalg.norm(end - start, axis=1) / size - 1e-9).clip(1, _MAX_LINE_POINTS).astype(int)
@@ -113,19 +138,33 @@ def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry],
     first = np.where(step > 0, len(corners) + np.cumsum(step > 0) - 1, ends[line, 0])
     second = np.where(step == counts[line] - 1, ends[line, 1], np.roll(first, -1))
     return _Pieces(
-        np.concatenate([corners, between]), len(corners), np.c_[first, second], np.zeros(len(line))
+        np.concatenate([corners, between]),
+        len(corners),
+        np.c_[first, second],
+        np.full(len(line), 4 * tolerance),
+        tolerance,
     )
 
 
 def _unencroached(pieces: _Pieces, others: np.ndarray) -> _Pieces:
-    """Split until no piece's circle holds a point besides its ends."""
+    """Split until no piece's circle holds a point besides its ends and their twins."""
     for _ in range(_MAX_ROUNDS):
-        centres, radii = pieces.circles
-        third = KDTree(np.concatenate([pieces.points, others])).query(centres, k=[3])[0][:, 0]
-        encroached = third < radii * (1 + 1e-9)
-        if not encroached.any():
-            break
-        pieces = pieces.split(encroached)
+        (centres, radii), points = pieces.circles, np.concatenate([pieces.points, others])
+        nearest = KDTree(points).query(centres, k=3)[1]
+        is_end = (nearest[:, :, None] == pieces.ends[:, None]).any(axis=2)
+        start, end = (points[pieces.ends] @ [1, 1j]).T
+        # The nearest other point, where the piece runs from 0 to 1 along the real axis.
+        place = (points[nearest[np.arange(len(radii)), is_end.argmin(axis=1)]] @ [1, 1j] - start) / (
+            end - start
+        )
+        in_sliver = abs(place.imag) < _SLIVER
+        from_end = abs(abs(place.real - 0.5) - 0.5)
+        is_twin = in_sliver & (from_end < np.maximum(2 * abs(place.imag), pieces.finest / radii))
+        encroached = (abs(place - 0.5) < 0.5 + 1e-9) & ~is_twin & (radii > pieces.finest)
+        slender = is_twin & (abs(place.imag) < 1 / _MAX_ASPECT) & (radii > _SHORTEST_SLIVER * np.ptp(points))
+        if not (due := encroached | slender).any():
+            return replace(pieces, floors=np.where(is_twin, np.inf, pieces.floors))
+        pieces = pieces.split(due, np.where(in_sliver & ~is_twin, place.real, pieces.halves))
         _check_point_count(len(pieces.points))
     return pieces
 
@@ -150,7 +189,7 @@ def _refine(
 ) -> tuple[_Pieces, np.ndarray]:
     for _ in range(_MAX_ROUNDS):
         points = np.concatenate([pieces.points, inner])
-        new = _circumcentres_of_thin(points[_inner_triangles(outline, points)], size)
+        new = _circumcentres_of_thin(points[_inner_triangles(outline, points)], size, pieces.finest)
         centres, radii = pieces.circles
         held = KDTree(new).query_ball_point(centres, radii * (1 + 1e-6))
         split = np.array([bool(found) for found in held]) & (2 * radii > pieces.floors)
@@ -159,18 +198,20 @@ def _refine(
         if not len(new) and not split.any():
             break
         inner = np.concatenate([inner, new])
-        pieces = _unencroached(pieces.split(split), inner)
+        pieces = _unencroached(pieces.split(split, pieces.halves), inner)
     return pieces, inner
 
 
-def _circumcentres_of_thin(corners: np.ndarray, size: float) -> np.ndarray:
+def _circumcentres_of_thin(corners: np.ndarray, size: float, finest: float) -> np.ndarray:
     """Those of thin triangles, leaving out any that lies close to the centre of a larger one."""
     origin, b, c = (corners @ [1, 1j]).T
     b, c = b - origin, c - origin
     shortest = np.minimum(np.minimum(abs(b), abs(c)), abs(b - c))
-    offsets = (abs(b) ** 2 * c - abs(c) ** 2 * b) / (2j * (b.conj() * c).imag)
+    with np.errstate(divide="ignore", invalid="ignore"):  # round-off can leave a flat triangle
+        offsets = (abs(b) ** 2 * c - abs(c) ** 2 * b) / (2j * (b.conj() * c).imag)
     # Triangles with no edge shorter than the lattice's span the part of it that is left out for now.
-    thin = np.flatnonzero((abs(offsets) > _RADIUS_OVER_EDGE * shortest) & (shortest < 0.99 * size))
+    least = np.maximum(_RADIUS_OVER_EDGE * shortest, 10 * finest)
+    thin = np.flatnonzero(np.isfinite(offsets) & (abs(offsets) > least) & (shortest < 0.99 * size))
     thin = thin[np.argsort(-abs(offsets[thin]))]
     centres = np.c_[(origin + offsets)[thin].real, (origin + offsets)[thin].imag]
     crowded = np.zeros(len(thin), dtype=bool)
@@ -180,10 +221,15 @@ def _circumcentres_of_thin(corners: np.ndarray, size: float) -> np.ndarray:
     return centres[~crowded]
 
 
-def _inner_triangles(outline: shapely.Polygon, points: np.ndarray) -> np.ndarray:
+def _inner_triangles(
+    outline: shapely.Polygon, points: np.ndarray, edges: np.ndarray | None = None
+) -> np.ndarray:
     # A far frame keeps straight lines off the convex hull, where round-off would give flat triangles.
     frame = max(outline.bounds[2:]) * np.array([[-1, -1], [2, -1], [2, 2], [-1, 2]])
-    triangles = Delaunay(np.concatenate([points, frame])).simplices
+    framed = np.concatenate([points, frame])
+    triangles = delaunay(framed)
+    if edges is not None:
+        triangles = constrained(framed, triangles, edges)
     triangles = triangles[(triangles < len(points)).all(axis=1)]
     return triangles[shapely.contains_xy(outline, *points[triangles].mean(axis=1).T)]
 
@@ -192,13 +238,16 @@ def _check_point_count(count: int) -> None:
     if count > _MAX_LINE_POINTS:
         raise InputError(
             f"the polygon and its regions need more than {_MAX_LINE_POINTS:,} points along their edges; "
-            "widen the narrowest gap between them, or ask for fewer cells"
+            "simplify them, or use the method fv"
         )
 
 
-def _check_conforming(pieces: _Pieces, triangles: np.ndarray, count: int, origin: np.ndarray) -> None:
-    edges = np.sort(np.stack([triangles, np.roll(triangles, 1, axis=1)], axis=-1)) @ [count, 1]
-    missing = ~np.isin(np.sort(pieces.ends) @ [count, 1], edges)
-    if missing.any():
-        x, y = pieces.circles[0][missing][0] + origin
+def _check_conforming(
+    outline: shapely.Polygon, pieces: _Pieces, points: np.ndarray, triangles: np.ndarray, origin: np.ndarray
+) -> None:
+    """Every piece must be an edge, and there must be no crack, which a solver would take for a boundary."""
+    middles = points[rim(triangles)].mean(axis=1)
+    cracks = middles[~shapely.dwithin(outline.boundary, shapely.points(middles), 2 * pieces.finest)]
+    if len(faults := np.concatenate([pieces.circles[0][~has_edges(triangles, pieces.ends)], cracks])):
+        x, y = faults[0] + origin
         raise InputError(f"edges lie too close to each other near ({x:.9g}, {y:.9g}) to be meshed")
