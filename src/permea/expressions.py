@@ -105,6 +105,23 @@ def fold(node: Node, values: Mapping[str, Any], algebra: Algebra) -> Any:
     return algebra[node.operator](*[fold(argument, values, algebra) for argument in node.arguments])
 
 
+def decided(node: Node, answers: Mapping[Node, bool]) -> Node:
+    """The tree, simplified, where those comparisons have those answers."""
+    if not isinstance(node, Call):
+        return node
+    if node in answers:
+        return Number(float(answers[node]))
+    first = decided(node.arguments[0], answers)
+    if node.operator == "where" and isinstance(first, Number):
+        return decided(node.arguments[1 if first.value else 2], answers)
+    arguments = [first, *(decided(argument, answers) for argument in node.arguments[1:])]
+    return (
+        _join(node.operator, arguments)
+        if node.operator in ("and", "or")
+        else _call(node.operator, *arguments)
+    )
+
+
 def array_algebra(xp: Any) -> Algebra:
     """The algebra of `numpy` or `jax.numpy`. Undefined results are NaN or infinite; none raises."""
     import numpy as np

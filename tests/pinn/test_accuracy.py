@@ -100,18 +100,45 @@ def test_layers_in_series(contrast, by_formula):
     assert solution.boundary_outflow["xmax"] == pytest.approx(1 / resistances[-1], rel=1e-5)
 
 
-@pytest.mark.parametrize("contrast", [1e-6, 10, 1e6])
-def test_a_round_inclusion(contrast):
-    strength = (1 - contrast) / (1 + contrast)
+@pytest.mark.parametrize("by_formula", [False, True])
+@pytest.mark.parametrize(("contrast", "radius"), [(1e-6, 0.4), (10, 0.4), (1e6, 0.4), (1e6, 0.9)])
+def test_a_round_inclusion(contrast, radius, by_formula):
+    strength = radius**2 * (1 - contrast) / (1 + contrast)
+    region = {"circle": {"centre": [0, 0], "radius": radius}, "permeability": {"scalar": contrast}}
+    solution = solve(
+        {
+            "domain": {"box": [[-1, 1], [-1, 1]]},
+            "permeability": {
+                "scalar": f"where(sqrt(x^2 + y^2) > {radius}, 1, {contrast})" if by_formula else 1
+            },
+            "region": [] if by_formula else [region],
+            "boundary": [{"on": "all", "pressure": f"x * (1 + {strength} / (x^2 + y^2))"}],
+        }
+    )
+    check(solution, lambda x, y: x * (1 + strength / np.maximum(x**2 + y**2, radius**2)), 2e-3)
+
+
+def test_a_thin_ring_that_seals_gets_sides_until_its_jump_is_in_place():
+    """Between a polygon and its circle, the pressure is that of the ring's other side."""
+    regions = [
+        {"circle": {"centre": [0, 0], "radius": radius}, "permeability": {"scalar": k}}
+        for radius, k in [(0.70001, 1e-12), (0.7, 1)]
+    ]
     solution = solve(
         {
             "domain": {"box": [[-1, 1], [-1, 1]]},
             "permeability": {"scalar": 1},
-            "region": [{"circle": {"centre": [0, 0], "radius": 0.4}, "permeability": {"scalar": contrast}}],
-            "boundary": [{"on": "all", "pressure": f"x * (1 + {strength} * 0.16 / (x^2 + y^2))"}],
+            "region": regions,
+            "boundary": [{"on": "all", "pressure": "x * (1 + 0.70001^2 / (x^2 + y^2))"}],
         }
     )
-    check(solution, lambda x, y: x * (1 + strength * 0.16 / np.maximum(x**2 + y**2, 0.16)), 2e-3)
+    turns, radii = np.random.default_rng(0).uniform([[0], [0.699]], [[2 * np.pi], [0.701]], (2, 100_000))
+    x, y = radii * np.cos(turns), radii * np.sin(turns)
+    exact = x * (1 + 0.70001**2 / radii**2) * np.clip((radii - 0.7) / 1e-5, 0, 1)
+    squares = np.mean((solution.pressure_at(np.c_[x, y]) - exact) ** 2) * np.pi * (0.701**2 - 0.699**2)
+    x, y = np.meshgrid(*[np.linspace(-0.999, 0.999, 1000)] * 2)
+    error = np.sqrt(squares / (4 * np.mean((x * (1 + 0.49 / (x**2 + y**2)) * (x**2 + y**2 > 0.49)) ** 2)))
+    assert error < 2e-3 and error / 3 < solution.error_estimate < 5 * error
 
 
 def test_an_oblique_interface_keeps_the_normal_flux_continuous():

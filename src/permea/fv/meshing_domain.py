@@ -123,7 +123,9 @@ def _straightened(shape: Shape, spacing: np.ndarray) -> Box | Polygon:
     """A circle becomes a polygon with edges no longer than a cell's, and a power of two of them."""
     if isinstance(shape, Circle):
         doublings = np.ceil(np.log2(2 * np.pi * shape.radius / spacing.max()))
-        return shape.as_polygon(2 ** int(np.clip(doublings, 6, 16)))
+        return shape.as_polygon(
+            np.linspace(0, 2 * np.pi, 2 ** int(np.clip(doublings, 6, 16)), endpoint=False)
+        )
     assert isinstance(shape, Box | Polygon)
     return shape
 

@@ -6,20 +6,18 @@ err on opposite sides, are closer to each other than the network is to them.
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from permea.errors import InputError
 from permea.pinn.elements.bracket import Bracket
-from permea.pinn.elements.layout import first_mesh
+from permea.pinn.elements.layout import lay_out
 from permea.pinn.elements.marking import bisections, flow_metric, singular_nodes
 from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.sampled import Sampled
 from permea.pinn.elements.scouts import Scouts, lookouts_of, scouts_of
 from permea.pinn.elements.simplex import Basis, element
 from permea.pinn.elements.unseen import Unseen
-from permea.problem.domain import Circle
 from permea.problem.problem import Problem
 from permea.problem.survey import has_sign
 from permea.progress import Progress, silent
@@ -37,18 +35,21 @@ _TYPED_PRECISION = 1e-6  # rates that balance this well are taken to balance
 
 
 class Referee:
-    """`tolerance` only guides the choice of degree; `sharpen` and `error_of` refine as they need."""
+    """`tolerance` guides the degree and the circles' sides; `sharpen` and `error_of` refine as they need."""
 
     bracket: Bracket
     _unseen: Unseen
 
     def __init__(
-        self, problem: Problem, tolerance: float = 1e-4, deadline: float = np.inf, progress: Progress = silent
+        self,
+        problem: Problem,
+        tolerance: float = 1e-4,
+        deadline: float = np.inf,
+        progress: Progress = silent,
+        doublings: int = 0,
     ) -> None:
         self._deadline, self._progress = deadline, progress
-        circle_sides = 4 * int(np.clip(2.5 * tolerance**-0.4, 16, 400))  # the error falls as sides^-2.5
-        problem = _without_circles(problem, circle_sides)
-        mesh = first_mesh(problem, circle_sides)
+        problem, mesh, self._necks = lay_out(problem, tolerance, doublings)
         self._element = element(mesh.dimension, _degree(mesh, tolerance))
         self._capacity = int(_MAX_ENTRIES[mesh.dimension] / len(self._element.flux_moments) ** 2)
         self.take_up(problem, mesh)
@@ -99,9 +100,16 @@ class Referee:
 
     @property
     def doubt(self) -> float:
-        """The relative error that both solutions may share, by having K, sources or outflows wrong."""
+        """The relative error that both solutions may share, by having the data or the shapes wrong."""
         rough = max(self.misfit - 1e-4, self.bracket.sampled.source_error)
-        return max(self._spikes, rough * self.bracket.sway, self._unseen.total)
+        return max(self._spikes, rough * self.bracket.sway, self._unseen.total, self.neck_error)
+
+    @property
+    def neck_error(self) -> float:
+        """The share of the energy that is in doubt beside circles. No refinement of the mesh lessens it."""
+        energies = self.bracket.energies
+        share = self._necks.errors_in(self.bracket.sampled.mesh) @ energies / (energies.sum() or 1.0)
+        return float(min(share, 1.0))
 
     @property
     def own_error(self) -> float:
@@ -123,7 +131,7 @@ class Referee:
     def _finer(self, gap: float, energy_gap: float) -> Mesh | None:
         """The next mesh, if there is room for one that can help."""
         bracket, mesh = self.bracket, self.bracket.sampled.mesh
-        indicators = [bracket.energy_gaps] + [bracket.pressure_gaps] * (bracket.gap > gap)
+        indicators = [bracket.energy_gaps] + ([bracket.pressure_gaps] if bracket.gap > gap else [])
         if self._unseen.total > min(gap, energy_gap):
             indicators.append(self._unseen.of_cells)
         elif bracket.gap <= gap and bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
@@ -187,16 +195,6 @@ class Referee:
             proved = all(has_sign(source, bounds, sign, self.problem.contains) for sign in (-1, 1))
             doubt = doubt if proved else 1.0
         return float(misfit), float(min(doubt, 1.0))
-
-
-def _without_circles(problem: Problem, sides: int) -> Problem:
-    regions = [
-        replace(region, shape=region.shape.as_polygon(sides))
-        if isinstance(region.shape, Circle) and len(region.shape.centre) == 2
-        else region
-        for region in problem.regions
-    ]
-    return replace(problem, regions=tuple(regions))
 
 
 def _degree(mesh: Mesh, tolerance: float) -> int:

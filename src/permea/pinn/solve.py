@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,9 @@ from permea.pinn.elements.features import FeatureMesh
 from permea.pinn.flow_field import FlowField
 from permea.pinn.network import Checkpoint, Trained
 from permea.pinn.referee import FLOW_GAP, Referee
+from permea.pinn.rounding import rounded
 from permea.pinn.tolerance import SMOOTH, default_tolerance
+from permea.problem.discs import with_discs_as_regions
 from permea.problem.domain import Circle
 from permea.problem.problem import Problem
 from permea.progress import Progress
@@ -51,16 +54,20 @@ def solve_network(
 ) -> NetworkSolution:
     """Without a recipe, by our own network. A recipe is run unaltered, and held only to a given tolerance."""
     progress("Surveying the problem", 0.0)
-    aim = tolerance or default_tolerance(problem)
+    aim, meshable = tolerance or default_tolerance(problem), with_discs_as_regions(problem)
+    shape_error = shape_flow_error = 0.0
     if recipe is None:
-        referee, tolerance = Referee(problem, aim, deadline, progress), aim
+        start, tolerance = partial(Referee, meshable, aim, deadline, progress), aim
+        referee = start()
         referee.sharpen(_MARGIN * aim, FLOW_GAP)
+        if meshable.discs:
+            referee, shape_error, shape_flow_error = rounded(referee, start, _MARGIN * aim, deadline)
         limits = pressure_limits(problem)
         trained = _train(referee, aim, seed, deadline, progress)
     else:
         from permea.pinn.recipes.training import train
 
-        referee, limits = Referee(problem, aim), (-np.inf, np.inf)
+        referee, limits = Referee(meshable, aim), (-np.inf, np.inf)
         trained = train(
             problem, recipe, seed=seed, deadline=deadline, progress=progress, checkpoint=checkpoint
         )
@@ -69,7 +76,7 @@ def solve_network(
     progress("Measuring the error", 0.9)
     network = trained.network
     if isinstance(network, FeatureMesh):
-        bracket, error = referee.bracket, referee.own_error
+        bracket, error = referee.bracket, max(referee.own_error, shape_error)
         # Where all is smooth the gap overstates this error, and a finer solve measures it cheaply.
         cheap = len(bracket.sampled.mesh) < _FEW_CELLS and default_tolerance(problem) == SMOOTH
         if cheap and problem.dimension == 2 and referee.sharpen(bracket.gap / 4):
@@ -77,7 +84,7 @@ def solve_network(
     else:
         error = referee.error_of(lambda points: network.pressure(points).clip(*limits))
         bracket = referee.bracket
-    flow_error = max(referee.flow_error, bracket.energy_gap)
+    flow_error = max(referee.flow_error, bracket.energy_gap, referee.neck_error, shape_flow_error)
     return NetworkSolution(
         FlowField(network, limits, bracket.flux(), trained.history),
         tolerance,
@@ -85,9 +92,9 @@ def solve_network(
         flow_error,
         {name: bracket.outflow_through(name) for name in problem.reported_boundaries},
         bracket.imbalance,
-        bracket.darcy_residuals(network.pressure),
+        bracket.darcy_residuals(None if isinstance(network, FeatureMesh) else network.pressure),
         (*trained.notes, *_cautions(referee, bracket)),
-        _pressure_shortfall(trained, error, referee.doubt, tolerance, late)
+        _pressure_shortfall(referee, trained, error, tolerance, late)
         or _flux_shortfall(bracket, flow_error, tolerance),
     )
 
@@ -110,7 +117,9 @@ def _cautions(referee: Referee, bracket: Bracket) -> list[str]:
     cautions = [
         f"{region.key} has no effect: it is outside the domain, or under later regions."
         for zone, region in enumerate(referee.problem.regions, start=1)
-        if zone not in zones and not isinstance(region.shape, Circle)  # a ball has no cells of its own
+        if region.key
+        and zone not in zones
+        and not isinstance(region.shape, Circle)  # a ball has no cells of its own
     ]
     if bracket.has_pressure_jump:
         cautions.append(
@@ -126,14 +135,19 @@ def _cautions(referee: Referee, bracket: Bracket) -> list[str]:
 
 
 def _pressure_shortfall(
-    trained: Trained, error: float, doubt: float, tolerance: float | None, late: bool
+    referee: Referee, trained: Trained, error: float, tolerance: float | None, late: bool
 ) -> str:
     if not trained.finished:
         return trained.notes[-1].rstrip(".")
     if late:
         return f"the time limit was reached, with an estimated error of {error:.1e}"
     if tolerance is not None and not error <= tolerance:
-        if doubt > max(tolerance, _ROUND_OFF):
+        if referee.neck_error > tolerance:
+            return (
+                f"a circle touches a boundary or another region, or nearly, and the flow depends on a neck "
+                f"too narrow to mesh; the estimated error is {error:.1e}. Let them overlap, or widen the neck"
+            )
+        if referee.doubt > max(tolerance, _ROUND_OFF):
             return (
                 f"K, the source or an outflow is too narrow or too rough to follow; the estimated error "
                 f"is {error:.1e}. If it is a thin layer of K, state it as a [[region]]"

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import shapely
 
 ROUND_OFF = 1e-9  # of a shape's size: a point this close to it counts as inside
+_SWEEPS = 30  # each shrinks the error of a fitted polygon by a third or more
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +49,15 @@ class Box:
         return tuple(sides)
 
     @property
+    def corners(self) -> np.ndarray:
+        """Those of its plan, counter-clockwise."""
+        return self.bounds[[0, 1], [[1, 0], [1, 1], [0, 1], [0, 0]]]
+
+    @property
     def outline(self) -> "shapely.Polygon":
         import shapely
 
-        return shapely.box(*self.bounds[:2].T.ravel())
+        return shapely.Polygon(self.corners)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,11 +149,19 @@ class Circle:
             np.linalg.norm(points[..., : len(self.centre)] - self.centre, axis=-1) <= self.radius
         )
 
-    def as_polygon(self, sides: int) -> Polygon:
-        """The regular polygon of the same area."""
-        turn = 2 * np.pi / sides
-        angles, radius = turn * np.arange(sides), self.radius * np.sqrt(turn / np.sin(turn))
-        return Polygon(self.centre[:2] + radius * np.column_stack([np.cos(angles), np.sin(angles)]))
+    def at(self, angles: np.ndarray) -> np.ndarray:
+        """Points of its rim, in the plan."""
+        return np.asarray(self.centre[:2] + self.radius * np.column_stack([np.cos(angles), np.sin(angles)]))
+
+    def as_polygon(self, angles: np.ndarray) -> Polygon:
+        """With corners at those rising angles. As a least-squares fit, it keeps each part's area."""
+        after = np.diff(angles, append=angles[0] + 2 * np.pi)
+        before = np.roll(after, 1)
+        stretch = even = np.sqrt((before + after) / (np.sin(before) + np.sin(after)))
+        for _ in range(_SWEEPS):  # a corner's stretch also moves the sides of its neighbours
+            moved = before * (np.roll(stretch, 1) - stretch) + after * (np.roll(stretch, -1) - stretch)
+            stretch = even - moved / (3 * (before + after))
+        return Polygon(self.centre[:2] + stretch[:, None] * (self.at(angles) - self.centre[:2]))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from permea.problem.domain import Box, Domain, Group, Meshed, Shape, Side
+from permea.problem.domain import Box, Circle, Domain, Group, Meshed, Shape, Side
 from permea.problem.fields import Field
 from permea.problem.permeability import Permeability
 
@@ -73,6 +73,12 @@ class Problem:
     def laws(self) -> list[Permeability]:
         """Those that are stated: one for each zone, unless a grid brings its own."""
         return [law for law in self.zone_laws if law]
+
+    @property
+    def discs(self) -> list[Circle]:
+        """The regions that are round in the plan: not balls."""
+        shapes = (region.shape for region in self.regions)
+        return [shape for shape in shapes if isinstance(shape, Circle) and len(shape.centre) == 2]
 
     @property
     def permeability_fields(self) -> list[Field]:

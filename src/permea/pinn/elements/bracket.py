@@ -24,8 +24,8 @@ class Bracket:
     continuous: np.ndarray
     broken: np.ndarray  # recovered from the flux; it may jump between cells
     local_flux: np.ndarray  # on the unit simplex
-    energy: float
-    energy_gaps: np.ndarray  # of each cell
+    energies: np.ndarray  # of each cell
+    energy_gaps: np.ndarray  # likewise
 
     @classmethod
     def of(cls, sampled: Sampled) -> Self:
@@ -36,8 +36,12 @@ class Bracket:
         if not sampled.has_pressure.any():
             for pressure in (continuous, broken):
                 pressure[:, 0] -= np.average(pressure[:, 0], weights=volumes)
-        energy = np.einsum("ci,cij,cj->", continuous[:, 1:], stiffness[:, 1:, 1:], continuous[:, 1:])
-        return cls(sampled, continuous, broken, flux, float(energy), _misfits(sampled, continuous, flux))
+        energies = np.einsum("ci,cij,cj->c", continuous[:, 1:], stiffness[:, 1:, 1:], continuous[:, 1:])
+        return cls(sampled, continuous, broken, flux, energies, _misfits(sampled, continuous, flux))
+
+    @cached_property
+    def energy(self) -> float:
+        return float(self.energies.sum())
 
     @cached_property
     def variation(self) -> float:
@@ -106,11 +110,16 @@ class Bracket:
         points = self.sampled.mesh.place(self.sampled.element.points)
         return pressure(points.reshape(-1, points.shape[2])).reshape(points.shape[:2]) - self.sampled.datum
 
-    def darcy_residuals(self, pressure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The size of `v + K grad u` in each cell, over the mean size of `v`; both in the energy norm."""
-        element, volumes = self.sampled.element, self.sampled.mesh.volumes
-        projected = (self.at_points(pressure) * element.weights) @ element.values
-        densities = _misfits(self.sampled, projected, self.local_flux).clip(0) / volumes
+    def darcy_residuals(self, pressure: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
+        """The size of `v + K grad u` in each cell, over the mean size of `v`; both in the energy norm.
+
+        By default `u` is the continuous solution.
+        """
+        element, volumes, misfits = self.sampled.element, self.sampled.mesh.volumes, self.energy_gaps
+        if pressure:
+            projected = (self.at_points(pressure) * element.weights) @ element.values
+            misfits = _misfits(self.sampled, projected, self.local_flux)
+        densities = misfits.clip(0) / volumes
         return np.asarray(np.sqrt(densities * volumes.sum() / (self.energy or 1.0)))
 
     def pressure(self) -> Piecewise:

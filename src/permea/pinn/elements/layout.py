@@ -1,15 +1,18 @@
 """The first mesh of a problem: coarse, with every known jump of K or of the data along its faces."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from permea.errors import InputError
+from permea.pinn.elements.circles import Necks, polygons_for
 from permea.pinn.elements.mesh import Mesh
 from permea.problem.breaks import breaks
-from permea.problem.domain import Box, Circle, Polygon
+from permea.problem.domain import Box, Circle, Polygon, Shape
 from permea.problem.layers import graded, jumps
 from permea.problem.permeability import Cells
 from permea.problem.problem import Problem
@@ -18,10 +21,17 @@ MAX_BOXES = {2: 70_000, 3: 6_000}  # that cell data and regions may cut a box in
 _MAX_GRADED = {2: 200, 3: 40}  # ticks along an axis
 _DIVISIONS = {2: 4, 3: 2}  # of the shortest axis
 _MAX_DIVISIONS = {2: 64, 3: 8}
+_THINNEST = 4e-9  # of the domain: a region's mean width, where the plan is triangulated
 
 
-def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
-    """Circles in the plan must already be polygons; those that formulas hide get `circle_sides`."""
+class Layout(NamedTuple):
+    problem: Problem  # with polygons in place of the circles in its plan
+    mesh: Mesh
+    necks: Necks
+
+
+def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
+    """`tolerance` decides how many sides circles get, before any `doublings`."""
     bounds = problem.domain.bounds
     shapes = [region.shape for region in problem.regions]
     found = breaks(problem.fields, bounds)
@@ -41,18 +51,24 @@ def first_mesh(problem: Problem, circle_sides: int) -> Mesh:
             f"method: a network takes at most {MAX_BOXES[problem.dimension]:,} cells "
             f"in {problem.dimension}D, and this problem has {count:,}; use the method fv"
         )
-    rings = [shape.outer for shape in shapes if isinstance(shape, Polygon)]
-    rings += [Circle(centre, radius).as_polygon(circle_sides).outer for centre, radius in found.circles]
-    lines = [np.vstack([ring, ring[:1]]) for ring in rings] + list(found.lines)
+    lines = [_closed(shape.outer) for shape in shapes if isinstance(shape, Polygon)] + list(found.lines)
+    straight = _straight_lines(problem, cuts)
+    discs = problem.discs
+    circles = discs + [Circle(centre, radius) for centre, radius in found.circles]
+    polygons, necks = polygons_for(problem, circles, lines + straight + _rims(problem), tolerance, doublings)
+    lines += [_closed(polygon.outer) for polygon in polygons]
+    stand_ins: dict[Shape, Shape] = dict(zip(discs, polygons, strict=False))
+    regions = (replace(region, shape=stand_ins.get(region.shape, region.shape)) for region in problem.regions)
+    problem = replace(problem, regions=tuple(regions))
     if isinstance(problem.domain, Box) and not lines:
         for axis in range(problem.dimension):
             ticks[axis] = graded(problem, axis, ticks[axis], _MAX_GRADED[problem.dimension])
         nodes, cells = _extruded(ticks[0][:, None], np.array(list(pairwise(range(len(ticks[0]))))), ticks[1])
     else:
-        nodes, cells = _plan(problem, lines, cuts)
+        nodes, cells = _plan(problem, lines + straight)
     if problem.dimension == 3:
         nodes, cells = _extruded(nodes, cells, ticks[2])
-    return Mesh(nodes, cells, problem.zone_at(nodes[cells].mean(axis=1)))
+    return Layout(problem, Mesh(nodes, cells, problem.zone_at(nodes[cells].mean(axis=1))), necks)
 
 
 def _ticks(cuts: np.ndarray, bounds: np.ndarray, axis: int) -> np.ndarray:
@@ -71,23 +87,40 @@ def _apart(cuts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return cuts[np.diff(cuts, prepend=ends[0]) > margin]
 
 
-def _plan(
-    problem: Problem, lines: list[np.ndarray], cuts: Sequence[list[np.ndarray]]
-) -> tuple[np.ndarray, np.ndarray]:
+def _straight_lines(problem: Problem, cuts: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+    """The cuts that cross the whole plan, and the rims of boxes."""
+    bounds, lines = problem.domain.bounds[:2], []
+    boxes = [region.shape for region in problem.regions if isinstance(region.shape, Box)]
+    for axis in range(2):
+        planes = np.concatenate([cuts[axis][1], *cuts[axis][2 + len(boxes) :]])
+        lines += [np.where(np.arange(2) == axis, at, bounds.T) for at in _apart(planes, bounds[axis])]
+    return lines + [_closed(box.corners) for box in boxes]
+
+
+def _rims(problem: Problem) -> list[np.ndarray]:
+    domain = problem.domain
+    assert isinstance(domain, Box | Polygon)
+    return list(map(_closed, [domain.corners] if isinstance(domain, Box) else [domain.outer, *domain.holes]))
+
+
+def _closed(ring: np.ndarray) -> np.ndarray:
+    return np.vstack([ring, ring[:1]])
+
+
+def _plan(problem: Problem, lines: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     import shapely
 
     from permea.grids.triangulate import triangulate
 
     assert isinstance(problem.domain, Box | Polygon)
-    bounds, outline = problem.domain.bounds[:2], problem.domain.outline
-    boxes = [region.shape for region in problem.regions if isinstance(region.shape, Box)]
-    for axis in range(2):
-        planes = [cuts[axis][1], *cuts[axis][2 + len(boxes) :]]  # those that cross the whole domain
-        lines += [
-            np.where(np.arange(2) == axis, at, bounds.T)
-            for at in _apart(np.concatenate(planes), bounds[axis])
-        ]
-    interfaces = [*(shapely.LineString(line) for line in lines), *(box.outline for box in boxes)]
+    outline, interfaces = problem.domain.outline, [shapely.LineString(line) for line in lines]
+    least = _THINNEST * np.ptp(problem.domain.bounds[:2], axis=1).max()
+    for region in problem.regions:
+        if (
+            isinstance(shape := region.shape, Box | Polygon)
+            and 2 * shape.outline.area < least * shape.outline.length
+        ):
+            raise InputError(f"{region.key}: is too thin to mesh: under {_THINNEST:g} of the domain's size")
     nodes, cells = triangulate(outline, interfaces, np.sqrt(outline.area) / _DIVISIONS[problem.dimension])
     return nodes, np.sort(cells, axis=1).astype(np.int64)
 

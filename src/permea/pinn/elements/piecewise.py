@@ -28,7 +28,8 @@ class Piecewise:
         basis, coefficients = Basis(self.mesh.dimension, self.degree), self._of_monomials
 
         def evaluate(cells: np.ndarray, points: np.ndarray) -> np.ndarray:
-            monomials = basis.monomials(self.mesh.local(cells, points))
+            # Round-off can put a point many widths outside a minute cell, where its polynomial is wild.
+            monomials = basis.monomials(self.mesh.local(cells, points).clip(-0.05, 1.05))
             return np.asarray(np.einsum("ncm,mn->nc", coefficients.take(cells, axis=0), monomials))
 
         values = in_chunks(evaluate, cells, points)
