@@ -69,6 +69,8 @@ def test_a_thin_wall_resists_by_its_width(width):
 def test_a_wall_too_thin_to_mesh_is_refused():
     with pytest.raises(permea.InputError, match=r"region\.0: is too thin"):
         across(polygon([[0.4, 0], [0.4 + 1e-9, 0], [0.7 + 1e-9, 1], [0.7, 1]], 1e-9))
+    with pytest.raises(permea.InputError, match=r"region\.0: makes a ring that is too thin"):
+        across(disc(0.3 + 5e-8, 1e-8), disc(0.3, 1))
 
 
 @pytest.mark.parametrize("radius", [1e-6, 3e-8])

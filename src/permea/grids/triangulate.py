@@ -4,7 +4,7 @@ A piece of a line is a Delaunay edge if no other point lies in the circle that h
 pieces are split until that holds. Thin triangles then get a point at their circumcentre (Ruppert, 1995),
 many at a time. Away from the lines the points are a lattice of equilateral triangles.
 
-In a sliver between two lines that would take countless points. There, each point gets a twin on the
+In a sliver between two lines, this would take countless points. There, each point gets a twin on the
 other line instead, so that the sliver is filled with long right-angled triangles.
 """
 
@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 from permea.errors import InputError
 from permea.grids.delaunay import constrained, delaunay, has_edges, rim
 from permea.grids.elements import ranges
+from permea.grids.linework import Linework, linework
 
 _RADIUS_OVER_EDGE = 1.2  # the most that is left alone: a smallest angle of 24.6 degrees
 _SLIVER = 0.1  # of a piece's length: a point this close to it gets a twin
@@ -27,8 +28,6 @@ _MAX_ASPECT, _SHORTEST_SLIVER = 2e4, 4e-3
 _MAX_ROUNDS = 40
 _MAX_LINE_POINTS = 200_000
 _MAX_LATTICE_POINTS = 50_000_000
-# Of the outline's extent: closer points are one point. The first holds where a shape is itself that fine.
-_RESOLUTIONS = (1e-9, 1e-7)
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def triangulate(
     origin = np.array(outline.bounds[:2])  # map coordinates would waste digits
     outline, *interfaces = shapely.transform([outline, *interfaces], lambda points: points - origin)
     shapely.prepare(outline)
-    pieces = _unencroached(_cut_lines(outline, interfaces, size), np.empty((0, 2)))
+    pieces = _unencroached(_cut_lines(linework(outline, interfaces), size), np.empty((0, 2)))
     pieces = replace(pieces, floors=np.maximum(pieces.floors, pieces.circles[1] / 2))
     lattice = _lattice(outline, size)
     distances = KDTree(np.concatenate([pieces.points, pieces.circles[0]])).query(
@@ -92,44 +91,8 @@ def triangulate(
     return points[used] + origin, triangles.reshape(-1, 3)
 
 
-def _joined_lines(
-    outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], tolerance: float
-) -> shapely.Geometry:
-    """The outline and the interfaces' rims, with a vertex wherever they meet to within `tolerance`."""
-    lines = outline.boundary
-    for interface in interfaces:
-        line = interface.boundary if shapely.get_dimensions(interface) == 2 else interface
-        # A vertex that all but touches a line is put on it, from both sides.
-        line = _moved_onto(line, lines, tolerance)
-        lines = shapely.snap(lines, line, tolerance / 1000)
-        lines = shapely.union(lines, shapely.snap(line, lines, tolerance))
-    return lines
-
-
-def _moved_onto(line: shapely.Geometry, lines: shapely.Geometry, tolerance: float) -> shapely.Geometry:
-    vertices = shapely.get_coordinates(line)
-    shapely.prepare(lines)
-    near = shapely.dwithin(lines, shapely.points(vertices), tolerance)
-    vertices[near] = shapely.get_coordinates(shapely.shortest_line(lines, shapely.points(vertices[near])))[
-        ::2
-    ]
-    return shapely.transform(line, lambda _: vertices)
-
-
-def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float) -> _Pieces:
-    narrowest = shapely.minimum_clearance([outline, *interfaces]).min()
-    tolerance = float(np.clip(narrowest / 10, *np.multiply(_RESOLUTIONS, max(outline.bounds[2:]))))
-    lines = _joined_lines(outline, interfaces, tolerance)
-    vertices, parts = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
-    # An interface may leave the outline at a grazing angle, so this test is finer than the merging.
-    inside = shapely.dwithin(outline, shapely.points((vertices[:-1] + vertices[1:]) / 2), tolerance / 100)
-    vertices = vertices[
-        np.array([min(same) for same in KDTree(vertices).query_ball_point(vertices, tolerance)])
-    ]
-    corners, numbers = np.unique(vertices, axis=0, return_inverse=True)
-    ends = np.c_[numbers.ravel()[:-1], numbers.ravel()[1:]]
-    ends = np.unique(np.sort(ends[inside & (parts[:-1] == parts[1:]) & (ends[:, 0] != ends[:, 1])]), axis=0)
-
+def _cut_lines(lines: Linework, size: float) -> _Pieces:
+    corners, ends, finest = lines
     start, end = corners[ends.T]
     counts = np.ceil(np.linalg.norm(end - start, axis=1) / size - 1e-9).clip(1, _MAX_LINE_POINTS).astype(int)
     _check_point_count(counts.sum())
@@ -137,13 +100,8 @@ def _cut_lines(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry],
     between = (start[line] + (step / counts[line])[:, None] * (end - start)[line])[step > 0]
     first = np.where(step > 0, len(corners) + np.cumsum(step > 0) - 1, ends[line, 0])
     second = np.where(step == counts[line] - 1, ends[line, 1], np.roll(first, -1))
-    return _Pieces(
-        np.concatenate([corners, between]),
-        len(corners),
-        np.c_[first, second],
-        np.full(len(line), 4 * tolerance),
-        tolerance,
-    )
+    points = np.concatenate([corners, between])
+    return _Pieces(points, len(corners), np.c_[first, second], np.full(len(line), 4 * finest), finest)
 
 
 def _unencroached(pieces: _Pieces, others: np.ndarray) -> _Pieces:
@@ -153,10 +111,8 @@ def _unencroached(pieces: _Pieces, others: np.ndarray) -> _Pieces:
         nearest = KDTree(points).query(centres, k=3)[1]
         is_end = (nearest[:, :, None] == pieces.ends[:, None]).any(axis=2)
         start, end = (points[pieces.ends] @ [1, 1j]).T
-        # The nearest other point, where the piece runs from 0 to 1 along the real axis.
-        place = (points[nearest[np.arange(len(radii)), is_end.argmin(axis=1)]] @ [1, 1j] - start) / (
-            end - start
-        )
+        other = points[nearest[np.arange(len(radii)), is_end.argmin(axis=1)]] @ [1, 1j]
+        place = (other - start) / (end - start)  # the piece runs from 0 to 1 along the real axis
         in_sliver = abs(place.imag) < _SLIVER
         from_end = abs(abs(place.real - 0.5) - 0.5)
         is_twin = in_sliver & (from_end < np.maximum(2 * abs(place.imag), pieces.finest / radii))

@@ -22,6 +22,7 @@ _MAX_GRADED = {2: 200, 3: 40}  # ticks along an axis
 _DIVISIONS = {2: 4, 3: 2}  # of the shortest axis
 _MAX_DIVISIONS = {2: 64, 3: 8}
 _THINNEST = 4e-9  # of the domain: a region's mean width, where the plan is triangulated
+_THINNEST_RING = 2e-7  # between two circles
 
 
 class Layout(NamedTuple):
@@ -57,10 +58,13 @@ def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
     circles = discs + [Circle(centre, radius) for centre, radius in found.circles]
     polygons, necks = polygons_for(problem, circles, lines + straight + _rims(problem), tolerance, doublings)
     lines += [_closed(polygon.outer) for polygon in polygons]
+    on_a_lattice = isinstance(problem.domain, Box) and not lines
+    if not on_a_lattice:
+        _check_widths(problem)
     stand_ins: dict[Shape, Shape] = dict(zip(discs, polygons, strict=False))
     regions = (replace(region, shape=stand_ins.get(region.shape, region.shape)) for region in problem.regions)
     problem = replace(problem, regions=tuple(regions))
-    if isinstance(problem.domain, Box) and not lines:
+    if on_a_lattice:
         for axis in range(problem.dimension):
             ticks[axis] = graded(problem, axis, ticks[axis], _MAX_GRADED[problem.dimension])
         nodes, cells = _extruded(ticks[0][:, None], np.array(list(pairwise(range(len(ticks[0]))))), ticks[1])
@@ -69,6 +73,25 @@ def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
     if problem.dimension == 3:
         nodes, cells = _extruded(nodes, cells, ticks[2])
     return Layout(problem, Mesh(nodes, cells, problem.zone_at(nodes[cells].mean(axis=1))), necks)
+
+
+def _check_widths(problem: Problem) -> None:
+    """Refuse a region that the triangulation would lose."""
+    extent = np.ptp(problem.domain.bounds[:2], axis=1).max()
+    discs = np.reshape([[*disc.centre, disc.radius] for disc in problem.discs], (-1, 3))
+    for region in problem.regions:
+        if isinstance(shape := region.shape, Box | Polygon):
+            if 2 * shape.outline.area / shape.outline.length < _THINNEST * extent:
+                raise InputError(
+                    f"{region.key}: is too thin to mesh: under {_THINNEST:g} of the domain's size"
+                )
+        elif isinstance(shape, Circle) and len(shape.centre) == 2:
+            shifts = abs(discs - [*shape.centre, shape.radius]).max(axis=1) / extent
+            if ((shifts > 1e-12) & (shifts < _THINNEST_RING)).any():
+                raise InputError(
+                    f"{region.key or 'permeability'}: makes a ring that is too thin to mesh: "
+                    f"under {_THINNEST_RING:g} of the domain's size"
+                )
 
 
 def _ticks(cuts: np.ndarray, bounds: np.ndarray, axis: int) -> np.ndarray:
@@ -114,13 +137,6 @@ def _plan(problem: Problem, lines: list[np.ndarray]) -> tuple[np.ndarray, np.nda
 
     assert isinstance(problem.domain, Box | Polygon)
     outline, interfaces = problem.domain.outline, [shapely.LineString(line) for line in lines]
-    least = _THINNEST * np.ptp(problem.domain.bounds[:2], axis=1).max()
-    for region in problem.regions:
-        if (
-            isinstance(shape := region.shape, Box | Polygon)
-            and 2 * shape.outline.area < least * shape.outline.length
-        ):
-            raise InputError(f"{region.key}: is too thin to mesh: under {_THINNEST:g} of the domain's size")
     nodes, cells = triangulate(outline, interfaces, np.sqrt(outline.area) / _DIVISIONS[problem.dimension])
     return nodes, np.sort(cells, axis=1).astype(np.int64)
 
