@@ -66,11 +66,52 @@ def test_a_thin_wall_resists_by_its_width(width):
     assert flow(wall) == pytest.approx(1 / (2 - width), rel=1e-4)
 
 
+def test_a_gap_between_regions_counts_where_the_contrast_makes_it_a_barrier():
+    left, right = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], [[0.5 + 5e-8, 0], [1, 0], [1, 1], [0.5 + 5e-8, 1]]
+    assert flow(polygon(left, 1), polygon(right, 1), k=5e-8) == pytest.approx(0.5, rel=1e-4)
+
+
+def test_an_oblique_fracture_conducts_along_its_length_and_balances():
+    width = 1e-7
+    solution = across(polygon([[0, 0.4], [0, 0.4 + width], [1, 0.6 + width], [1, 0.6]], 1 / width))
+    assert solution.boundary_outflow["xmax"] == pytest.approx(1 + 1 / (1 + 0.2**2), rel=1e-4)
+    assert solution.mass_imbalance < 1e-7
+
+
+def test_the_arc_of_a_huge_circle_is_a_layer():
+    sag = 1 / (24 * 500)  # its mean depth below the crest
+    assert flow(disc(500, 100, (0.5, -499.5))) == pytest.approx(50.5 - 99 * sag, rel=1e-3)
+
+
+def test_an_outline_of_many_corners_holds_a_harmonic_pressure():
+    turns = np.linspace(0, 2 * np.pi, 400, endpoint=False)
+    outline = (1 + 0.2 * np.cos(5 * turns))[:, None] * np.c_[np.cos(turns), np.sin(turns)]
+    problem = {
+        "domain": {"polygon": outline.tolist()},
+        "permeability": {"scalar": 1},
+        "boundary": [{"on": "all", "pressure": "exp(x) * sin(y)"}],
+    }
+    x, y = (0.7 * outline).T
+    found = permea.solve(problem, cells=8).pressure_at(np.c_[x, y])
+    assert found == pytest.approx(np.exp(x) * np.sin(y), abs=1e-5)
+
+
+def test_a_solve_that_stalls_in_3d_is_finished_directly(monkeypatch):
+    monkeypatch.setattr("permea.pinn.elements.sparse._DIRECT_UNKNOWNS_3D", 0)
+    monkeypatch.setattr("permea.pinn.elements.sparse._USUAL_CG_STEPS", 1)
+    problem = {
+        "domain": {"box": [[0, 1]] * 3},
+        "permeability": {"scalar": "where(z < 0.5, 1, 3)"},
+        "boundary": [{"on": "zmin", "pressure": 1}, {"on": "zmax", "pressure": 0}],
+    }
+    assert permea.solve(problem, cells=4).boundary_outflow["zmax"] == pytest.approx(1.5)
+
+
 def test_a_wall_too_thin_to_mesh_is_refused():
     with pytest.raises(permea.InputError, match=r"region\.0: is too thin"):
         across(polygon([[0.4, 0], [0.4 + 1e-9, 0], [0.7 + 1e-9, 1], [0.7, 1]], 1e-9))
     with pytest.raises(permea.InputError, match=r"region\.0: makes a ring that is too thin"):
-        across(disc(0.3 + 5e-8, 1e-8), disc(0.3, 1))
+        across(disc(0.3 + 5e-9, 1e-8), disc(0.3, 1))
 
 
 @pytest.mark.parametrize("radius", [1e-6, 3e-8])

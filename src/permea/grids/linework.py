@@ -7,8 +7,7 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-# Of the outline's extent: closer points are one point. The first holds where a shape is itself that fine.
-_RESOLUTIONS = (1e-9, 1e-7)
+FINEST = 2e-9  # resolution, as a share of the outline's extent
 
 
 class Linework(NamedTuple):
@@ -17,20 +16,27 @@ class Linework(NamedTuple):
     resolution: float
 
 
-def linework(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry]) -> Linework:
-    """The `interfaces` are lines, or polygons whose rims count."""
+def linework(outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], coarsest: float) -> Linework:
+    """The `interfaces` are lines, or polygons whose rims count.
+
+    Points closer than the share `coarsest` of the extent are one point, unless a shape is itself that fine.
+    """
     extent = np.ptp(np.reshape(outline.bounds, (2, 2)), axis=0).max()
     narrowest = shapely.minimum_clearance([outline, *interfaces]).min()
-    resolution = float(np.clip(narrowest / 10, *np.multiply(_RESOLUTIONS, extent)))
+    resolution = float(np.clip(narrowest / 4, FINEST * extent, coarsest * extent))
     lines = _joined(outline, interfaces, resolution)
     vertices, parts = shapely.get_coordinates(shapely.get_parts(lines), return_index=True)
     # An interface may leave the outline at a grazing angle, so this test is finer than the merging.
     inside = shapely.dwithin(outline, shapely.points((vertices[:-1] + vertices[1:]) / 2), resolution / 100)
-    merged = [min(same) for same in KDTree(vertices).query_ball_point(vertices, resolution)]
-    corners, numbers = np.unique(vertices[merged], axis=0, return_inverse=True)
+    corners, numbers = np.unique(vertices[first_within(vertices, resolution)], axis=0, return_inverse=True)
     edges = np.c_[numbers.ravel()[:-1], numbers.ravel()[1:]]
     edges = edges[inside & (parts[:-1] == parts[1:]) & (edges[:, 0] != edges[:, 1])]
     return Linework(corners, np.unique(np.sort(edges), axis=0), resolution)
+
+
+def first_within(points: np.ndarray, reach: float) -> np.ndarray:
+    """For each point, the lowest number of those that near to it."""
+    return np.array([min(near) for near in KDTree(points).query_ball_point(points, reach)])
 
 
 def _joined(

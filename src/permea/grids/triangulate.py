@@ -19,7 +19,7 @@ from scipy.spatial import KDTree
 from permea.errors import InputError
 from permea.grids.delaunay import constrained, delaunay, has_edges, rim
 from permea.grids.elements import ranges
-from permea.grids.linework import Linework, linework
+from permea.grids.linework import FINEST, Linework, first_within, linework
 
 _RADIUS_OVER_EDGE = 1.2  # the most that is left alone: a smallest angle of 24.6 degrees
 _SLIVER = 0.1  # of a piece's length: a point this close to it gets a twin
@@ -65,18 +65,28 @@ class _Pieces:
             floors=np.concatenate([self.floors[~which], self.floors[which], self.floors[which]]),
         )
 
+    def merged(self, reach: float) -> Self:
+        """With twins that near made one, which closes the tip of a wedge. It must not be split again."""
+        kept, numbers = np.unique(first_within(self.points, reach), return_inverse=True)
+        ends = np.unique(np.sort(numbers[self.ends]), axis=0)
+        return replace(self, points=self.points[kept], ends=ends[ends[:, 0] != ends[:, 1]])
+
 
 def triangulate(
-    outline: shapely.Polygon, interfaces: Sequence[shapely.Geometry], size: float
+    outline: shapely.Polygon,
+    interfaces: Sequence[shapely.Geometry],
+    size: float,
+    resolution: float = 1e-7,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points and counter-clockwise triangles with edges of about `size`, smaller at small features.
 
-    The outline and the `interfaces` (lines, or the rims of polygons) are made of triangles' edges.
+    The outline and the `interfaces` (lines, or the rims of polygons) are made of triangles' edges. Gaps
+    under the share `resolution` of the extent are closed.
     """
     origin = np.array(outline.bounds[:2])  # map coordinates would waste digits
     outline, *interfaces = shapely.transform([outline, *interfaces], lambda points: points - origin)
     shapely.prepare(outline)
-    pieces = _unencroached(_cut_lines(linework(outline, interfaces), size), np.empty((0, 2)))
+    pieces = _unencroached(_cut_lines(linework(outline, interfaces, resolution), size), np.empty((0, 2)))
     pieces = replace(pieces, floors=np.maximum(pieces.floors, pieces.circles[1] / 2))
     lattice = _lattice(outline, size)
     distances = KDTree(np.concatenate([pieces.points, pieces.circles[0]])).query(
@@ -84,6 +94,7 @@ def triangulate(
     )[0]
     near, far = lattice[(distances > 0.6 * size) & (distances < np.inf)], lattice[distances == np.inf]
     pieces, near = _refine(outline, pieces, near, size)
+    pieces = pieces.merged(FINEST * max(outline.bounds[2:]))
     points = np.concatenate([pieces.points, near, far])
     triangles = _inner_triangles(outline, points, pieces.ends)
     _check_conforming(outline, pieces, points, triangles, origin)

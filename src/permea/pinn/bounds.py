@@ -12,7 +12,7 @@ from permea.problem.survey import halve, has_sign
 
 _MAX_HALVINGS = 40
 _MAX_PIECES = 20_000
-_TIGHT = 1e-7  # of a field's range on a side: a value this close to the proved bound is taken as the bound
+_TIGHT = 1e-7  # of a field's range on the sides: a value this close to the proved bound is taken as the bound
 
 
 def pressure_limits(problem: Problem) -> tuple[float, float]:
@@ -33,9 +33,7 @@ def maximum_principle(
     """The limits, given bounds on a field over some sides. Arrays run over a family's members."""
     low, high = np.inf, -np.inf
     for entry in problem.boundaries:
-        if sides := [
-            side for side, held in zip(problem.sides, problem.conditions, strict=True) if held is entry
-        ]:
+        if sides := [problem.sides[number] for number in problem.sides_under(entry)]:
             least, greatest = extremes(entry.value, sides)
             if entry.kind == "pressure":
                 low, high = np.minimum(low, least), np.maximum(high, greatest)
@@ -46,14 +44,17 @@ def maximum_principle(
 
 
 def _extremes(field: Field, sides: list[Side]) -> tuple[float, float]:
-    return min(_least(field, 1, side) for side in sides), -min(_least(field, -1, side) for side in sides)
-
-
-def _least(field: Field, sign: int, side: Side) -> float:
-    """A lower bound on `sign * field` over a side, by branch and bound."""
     if field.constant is not None:
-        return sign * field.constant
-    starts, ends, seen = side.start[None], side.end[None], np.zeros(0)
+        return field.constant, field.constant
+    ends = np.array([(side.start, side.end) for side in sides])
+    together = [ends] if ends.shape[2] == 2 else ends[:, None]  # faces are halved along different axes
+    least, negated = (min(_least(field, sign, *part.swapaxes(0, 1)) for part in together) for sign in (1, -1))
+    return least, -negated
+
+
+def _least(field: Field, sign: int, starts: np.ndarray, ends: np.ndarray) -> float:
+    """A lower bound on `sign * field` over some sides, by branch and bound."""
+    seen = np.zeros(0)
     for _ in range(_MAX_HALVINGS):
         values = sign * field.unchecked(np.concatenate([starts, (starts + ends) / 2, ends]))
         seen = np.concatenate([seen, values[np.isfinite(values)]])

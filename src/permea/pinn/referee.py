@@ -35,7 +35,10 @@ _TYPED_PRECISION = 1e-6  # rates that balance this well are taken to balance
 
 
 class Referee:
-    """`tolerance` guides the degree and the circles' sides; `sharpen` and `error_of` refine as they need."""
+    """`tolerance` guides the degree and the circles' sides; `sharpen` and `error_of` refine as they need.
+
+    With no `doublings` of the sides, their error may near the tolerance, and the caller must measure it.
+    """
 
     bracket: Bracket
     _unseen: Unseen
@@ -46,7 +49,7 @@ class Referee:
         tolerance: float = 1e-4,
         deadline: float = np.inf,
         progress: Progress = silent,
-        doublings: int = 0,
+        doublings: int = 1,
     ) -> None:
         self._deadline, self._progress = deadline, progress
         problem, mesh, self._necks = lay_out(problem, tolerance, doublings)
@@ -160,7 +163,12 @@ class Referee:
         )
 
     def _solve(self, mesh: Mesh) -> None:
-        self.bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
+        try:
+            self.bracket = Bracket.of(Sampled.of(self.problem, mesh, self._element))
+        except np.linalg.LinAlgError:
+            raise InputError(
+                "permeability: is too anisotropic, or a sliver between regions too thin, for double precision"
+            ) from None
         parties = [party for party in self.scouts if party.zone is not None] + self._lookouts
         self._unseen = Unseen.of(self.bracket, parties)
         self.history.append(self.bracket.energy_gap)
@@ -181,7 +189,7 @@ class Referee:
             mesh = finer
 
     def _is_rate(self, party: Scouts) -> bool:
-        return party.zone is None and not (party.side is not None and self.problem.has_pressure[party.side])
+        return party.zone is None and not party.is_pressure(self.problem)
 
     def _shortfall(self, misfits: list[np.ndarray]) -> tuple[float, float]:
         """The worst cell's misfit of the rates, and the share of them that may have gone unseen."""

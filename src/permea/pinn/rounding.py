@@ -8,7 +8,7 @@ import numpy as np
 
 from permea.pinn.referee import FLOW_GAP, Referee
 
-_MAX_DOUBLINGS = 4
+_MAX_DOUBLINGS = 5
 _MAX_CELLS = 60_000  # past this, a mesh with twice the sides would not fit
 
 
@@ -30,7 +30,7 @@ def rounded(referee: Referee, start: Callable[[int], Referee], gap: float, deadl
         excess = judge.distance_to(own.pressure()) ** 2 - judge.own_error**2
         change = abs(judge.bracket.energy - own.energy) / (own.energy or 1.0)
         result = Rounded(referee, max(excess, 0) ** 0.5, change - judge.flow_error)
-        if result.error <= gap:
+        if result.error <= gap and result.flow_error <= FLOW_GAP:
             break
         (referee := judge).sharpen(gap, FLOW_GAP)
     return result

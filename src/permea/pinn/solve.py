@@ -58,7 +58,7 @@ def solve_network(
     shape_error = shape_flow_error = 0.0
     if recipe is None:
         start, tolerance = partial(Referee, meshable, aim, deadline, progress), aim
-        referee = start()
+        referee = start(0 if meshable.discs else 1)
         referee.sharpen(_MARGIN * aim, FLOW_GAP)
         if meshable.discs:
             referee, shape_error, shape_flow_error = rounded(referee, start, _MARGIN * aim, deadline)
@@ -140,7 +140,7 @@ def _pressure_shortfall(
     if not trained.finished:
         return trained.notes[-1].rstrip(".")
     if late:
-        return f"the time limit was reached, with an estimated error of {error:.1e}"
+        return f"the time limit was reached before the checks ended, with an estimated error of {error:.1e}"
     if tolerance is not None and not error <= tolerance:
         if referee.neck_error > tolerance:
             return (
@@ -150,7 +150,7 @@ def _pressure_shortfall(
         if referee.doubt > max(tolerance, _ROUND_OFF):
             return (
                 f"K, the source or an outflow is too narrow or too rough to follow; the estimated error "
-                f"is {error:.1e}. If it is a thin layer of K, state it as a [[region]]"
+                f"is {error:.1e}. If it is a layer or lens of K, give it a [[region]] of its own"
             )
         return f"the estimated error, {error:.1e}, is above the tolerance of {tolerance:g}"
     return ""

@@ -48,6 +48,9 @@ class Box:
                 )
         return tuple(sides)
 
+    def side_at(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(abs(points[:, :, None] - self.bounds).reshape(len(points), -1).argmin(axis=1))
+
     @property
     def corners(self) -> np.ndarray:
         """Those of its plan, counter-clockwise."""
@@ -105,11 +108,21 @@ class Polygon:
                 sides.append(Side(names, start, end, outward * normals[number] / np.hypot(*edges[number])))
         return tuple(sides)
 
+    def side_at(self, points: np.ndarray) -> np.ndarray:
+        import shapely
+
+        edges = shapely.linestrings([(side.start, side.end) for side in self.sides])
+        return np.asarray(shapely.STRtree(edges).nearest(shapely.points(points)))
+
+    @cached_property
+    def _box(self) -> Box:
+        return Box(self.bounds)
+
     def _on_box(self, start: np.ndarray, end: np.ndarray) -> list[str]:
-        margin = ROUND_OFF * np.ptp(self.bounds, axis=1).max()
+        margin = ROUND_OFF * np.ptp(self._box.bounds, axis=1).max()
         return [
             side.names[0]
-            for side in Box(self.bounds).sides
+            for side in self._box.sides
             if np.abs((np.stack([start, end]) - side.start) @ side.normal).max() <= margin
         ]
 

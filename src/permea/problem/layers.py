@@ -4,7 +4,7 @@ import numpy as np
 
 from permea.expressions import Call, Formula, Number, walk
 from permea.problem.fields import AXES, Field
-from permea.problem.permeability import Permeability, Principal
+from permea.problem.permeability import Cells, Permeability, Principal
 from permea.problem.problem import Problem
 
 _HALVINGS = 44
@@ -39,8 +39,24 @@ def _steps(step: Field, low: float, high: float) -> np.ndarray:
 
 def magnitudes(law: Permeability | None, dimension: int) -> list[Field]:
     """The principal values or diagonal entries that vary."""
-    fields = () if law is None else law.values if isinstance(law, Principal) else law.fields[:: dimension + 1]
-    return [field for field in fields if field.constant is None]
+    return [field for field in _diagonal(law, dimension) if field.constant is None] if law else []
+
+
+def _diagonal(law: Permeability, dimension: int) -> tuple[Field, ...]:
+    return law.values if isinstance(law, Principal) else law.fields[:: dimension + 1]
+
+
+def contrast(problem: Problem) -> float:
+    """A generous guess at the greatest K over the least, with every law sampled all over the domain's box."""
+    low, high = problem.domain.bounds.T
+    points = np.random.default_rng(0).uniform(low, high, (1000, problem.dimension))
+    found: list[np.ndarray] = []
+    for law in problem.laws:
+        found += [abs(law.values).ravel()] if isinstance(law, Cells) else []
+        found += [field.unchecked(points) for field in _diagonal(law, problem.dimension)]
+    values = np.concatenate(found)
+    values = values[np.isfinite(values) & (values > 0)]
+    return float(values.max() / values.min()) if len(values) else 1.0
 
 
 def graded(problem: Problem, axis: int, ticks: np.ndarray, most: int) -> np.ndarray:

@@ -103,11 +103,20 @@ class Problem:
         """Whether each of `sides` has its pressure given."""
         return np.array([entry is not None and entry.kind == "pressure" for entry in self.conditions])
 
+    def sides_under(self, entry: Boundary) -> np.ndarray:
+        """The places in `sides` where that entry is in force."""
+        return np.flatnonzero([condition is entry for condition in self.conditions])
+
+    def side_at(self, points: np.ndarray) -> np.ndarray:
+        """For each point of the boundary, its place in `sides`."""
+        assert not isinstance(self.domain, Meshed)
+        return self.domain.side_at(points)
+
     def boundary_values(self, sides: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The pressure or outflow at points (n, ..., dimension), of which row i lies on `sides[i]`."""
         values = np.zeros(points.shape[:-1])
         for entry in self.boundaries:
-            here = np.array([condition is entry for condition in self.conditions])[sides]
+            here = np.isin(sides, self.sides_under(entry))
             values[here] = entry.value(points[here])
         return values
 

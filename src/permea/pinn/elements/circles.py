@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 
 from permea.pinn.elements.mesh import Mesh
+from permea.pinn.elements.resolution import resolution
 from permea.problem.domain import Circle, Polygon
 from permea.problem.problem import Problem
 
 _MAX_BULGE = 0.025  # of a neck's width
-_LEAST_BULGE = 2e-7  # of the domain: the triangulation resolves nothing finer
 _MAX_NECK_SIDES = {2: 4_000, 3: 100}  # added to all circles together
 _PROBES = 256  # of K on each side of a circle
 
@@ -60,6 +60,11 @@ class _Sides:
         lengths = np.linalg.norm(ends[:, 1] - ends[:, 0], axis=1)
         return cls(owners, ends, lengths, lengths**2 / (8 * np.array([c.radius for c in circles])[owners]))
 
+    def may_cross(self, bounds: np.ndarray) -> np.ndarray:
+        """Whether each side or its arc may enter that box."""
+        low, high = self.ends.min(axis=1) - self.bulges[:, None], self.ends.max(axis=1) + self.bulges[:, None]
+        return np.asarray(((low <= bounds[:, 1]) & (high >= bounds[:, 0])).all(axis=1))
+
 
 def polygons_for(
     problem: Problem, circles: Sequence[Circle], lines: Sequence[np.ndarray], tolerance: float, doublings: int
@@ -70,7 +75,7 @@ def polygons_for(
     """
     if not circles:
         return [], Necks.none()
-    count = 4 * int(np.clip(2.5 * tolerance**-0.4, 16, 400))  # a lone circle's error falls as count^-2.5
+    count = 4 * int(np.clip(1.25 * tolerance**-0.4, 8, 200))  # a lone circle's error falls as count^-2.5
     allowed, extent = min(np.sqrt(tolerance) / 2, _MAX_BULGE), np.ptp(problem.domain.bounds[:2], axis=1).max()
     # Circles with one centre share their corners' angles, which keeps a thin ring's width.
     centres = np.array([circle.centre for circle in circles])
@@ -80,12 +85,17 @@ def polygons_for(
     edges = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
     angles = [np.linspace(0, 2 * np.pi, count, endpoint=False)] * len(circles)
     most = sum(map(len, angles)) + _MAX_NECK_SIDES[problem.dimension]
+    least_bulge = 2 * resolution(problem) * extent
+    # A circle that dwarfs the domain gets the bulge of one that fits in it.
+    greatest_bulge = (np.pi / count) ** 2 * extent / 2
     while True:
         sides = _Sides.of(circles, angles)
         along, nearest = _widths(sides, groups[sides.circles], edges, sides.bulges / allowed)
         widths = np.maximum(nearest, least_widths[sides.circles])
-        coarse = sides.bulges > allowed * widths
-        due = coarse & (sides.bulges > _LEAST_BULGE * extent)
+        near = sides.may_cross(problem.domain.bounds[:2])
+        coarse = near & (sides.bulges > allowed * widths)
+        due = coarse & (sides.bulges > least_bulge)
+        due |= near & (sides.bulges > greatest_bulge)
         if not due.any() or len(due) + due.sum() > most:
             break
         for group in np.unique(groups[sides.circles[due]]):

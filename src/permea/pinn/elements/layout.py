@@ -11,6 +11,7 @@ import numpy as np
 from permea.errors import InputError
 from permea.pinn.elements.circles import Necks, polygons_for
 from permea.pinn.elements.mesh import Mesh
+from permea.pinn.elements.resolution import check_widths, resolution
 from permea.problem.breaks import breaks
 from permea.problem.domain import Box, Circle, Polygon, Shape
 from permea.problem.layers import graded, jumps
@@ -21,8 +22,6 @@ MAX_BOXES = {2: 70_000, 3: 6_000}  # that cell data and regions may cut a box in
 _MAX_GRADED = {2: 200, 3: 40}  # ticks along an axis
 _DIVISIONS = {2: 4, 3: 2}  # of the shortest axis
 _MAX_DIVISIONS = {2: 64, 3: 8}
-_THINNEST = 4e-9  # of the domain: a region's mean width, where the plan is triangulated
-_THINNEST_RING = 2e-7  # between two circles
 
 
 class Layout(NamedTuple):
@@ -55,12 +54,13 @@ def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
     lines = [_closed(shape.outer) for shape in shapes if isinstance(shape, Polygon)] + list(found.lines)
     straight = _straight_lines(problem, cuts)
     discs = problem.discs
-    circles = discs + [Circle(centre, radius) for centre, radius in found.circles]
+    drawn = (Circle(centre, radius) for centre, radius in found.circles)
+    circles = discs + [circle for circle in drawn if not any(_alike(circle, disc) for disc in discs)]
     polygons, necks = polygons_for(problem, circles, lines + straight + _rims(problem), tolerance, doublings)
     lines += [_closed(polygon.outer) for polygon in polygons]
     on_a_lattice = isinstance(problem.domain, Box) and not lines
     if not on_a_lattice:
-        _check_widths(problem)
+        check_widths(problem)
     stand_ins: dict[Shape, Shape] = dict(zip(discs, polygons, strict=False))
     regions = (replace(region, shape=stand_ins.get(region.shape, region.shape)) for region in problem.regions)
     problem = replace(problem, regions=tuple(regions))
@@ -75,23 +75,10 @@ def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
     return Layout(problem, Mesh(nodes, cells, problem.zone_at(nodes[cells].mean(axis=1))), necks)
 
 
-def _check_widths(problem: Problem) -> None:
-    """Refuse a region that the triangulation would lose."""
-    extent = np.ptp(problem.domain.bounds[:2], axis=1).max()
-    discs = np.reshape([[*disc.centre, disc.radius] for disc in problem.discs], (-1, 3))
-    for region in problem.regions:
-        if isinstance(shape := region.shape, Box | Polygon):
-            if 2 * shape.outline.area / shape.outline.length < _THINNEST * extent:
-                raise InputError(
-                    f"{region.key}: is too thin to mesh: under {_THINNEST:g} of the domain's size"
-                )
-        elif isinstance(shape, Circle) and len(shape.centre) == 2:
-            shifts = abs(discs - [*shape.centre, shape.radius]).max(axis=1) / extent
-            if ((shifts > 1e-12) & (shifts < _THINNEST_RING)).any():
-                raise InputError(
-                    f"{region.key or 'permeability'}: makes a ring that is too thin to mesh: "
-                    f"under {_THINNEST_RING:g} of the domain's size"
-                )
+def _alike(fitted: Circle, exact: Circle) -> bool:
+    return bool(
+        abs(fitted.centre - exact.centre).max() + abs(fitted.radius - exact.radius) < 1e-6 * exact.radius
+    )
 
 
 def _ticks(cuts: np.ndarray, bounds: np.ndarray, axis: int) -> np.ndarray:
@@ -137,7 +124,8 @@ def _plan(problem: Problem, lines: list[np.ndarray]) -> tuple[np.ndarray, np.nda
 
     assert isinstance(problem.domain, Box | Polygon)
     outline, interfaces = problem.domain.outline, [shapely.LineString(line) for line in lines]
-    nodes, cells = triangulate(outline, interfaces, np.sqrt(outline.area) / _DIVISIONS[problem.dimension])
+    size = np.sqrt(outline.area) / _DIVISIONS[problem.dimension]
+    nodes, cells = triangulate(outline, interfaces, size, resolution(problem))
     return nodes, np.sort(cells, axis=1).astype(np.int64)
 
 

@@ -46,7 +46,9 @@ class Mesh:
 
     @cached_property
     def divisible(self) -> np.ndarray:
-        return np.asarray(np.abs(self.jacobians).max(axis=(1, 2)) > _FINEST * np.abs(self.nodes).max())
+        lengths, finest = np.abs(self.jacobians).max(axis=(1, 2)), _FINEST * np.abs(self.nodes).max()
+        heights = self.volumes / lengths ** (self.dimension - 1)
+        return np.asarray((lengths > finest) & (heights > finest / 10))
 
     @cached_property
     def face_nodes(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.simplex import Element, barycentric, quadrature
-from permea.problem.domain import Circle, Side
+from permea.problem.domain import Circle
 from permea.problem.problem import Problem
 
 _CHUNK_ENTRIES = 2_000_000
@@ -33,7 +33,7 @@ class Sampled:
         sources = problem.source(points) * mesh.volumes[:, None] * element.weights
         sources = sources @ element.values
         corners = mesh.nodes[mesh.face_nodes[mesh.rim]]
-        sides = nearest_sides(problem.sides, corners.mean(axis=1))
+        sides = problem.side_at(corners.mean(axis=1))
         values = problem.boundary_values(sides, barycentric(element.face_points) @ corners)
         has_pressure = problem.has_pressure[sides]
         datum = float(np.median(values[has_pressure])) if has_pressure.any() else 0.0
@@ -65,16 +65,6 @@ class Sampled:
         """Runs of cells whose matrices together take a few tens of megabytes."""
         length = _CHUNK_ENTRIES // len(self.element.flux_moments) ** 2
         return [slice(start, start + length) for start in range(0, len(self.mesh), length)]
-
-
-def nearest_sides(sides: tuple[Side, ...], points: np.ndarray) -> np.ndarray:
-    """The side on which each point of the boundary lies."""
-    nearest, least = np.zeros(len(points), dtype=int), np.full(len(points), np.inf)
-    for number, side in enumerate(sides):
-        beside = points - np.clip(points, np.minimum(side.start, side.end), np.maximum(side.start, side.end))
-        distances = abs((points - side.start) @ side.normal) + abs(beside).sum(axis=1)
-        nearest[distances < least], least = number, np.minimum(least, distances)
-    return nearest
 
 
 def tensors_at(problem: Problem, mesh: Mesh, points: np.ndarray) -> np.ndarray:

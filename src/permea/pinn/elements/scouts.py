@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from permea.grids.elements import ranges
 from permea.grids.grid import OUTSIDE
 from permea.grids.locate import locate
 from permea.pinn.elements.mesh import Mesh
-from permea.pinn.elements.sampled import nearest_sides
 from permea.pinn.elements.simplex import Basis, Element, barycentric
 from permea.problem.fields import Field
 from permea.problem.layers import magnitudes
@@ -17,6 +17,7 @@ from permea.problem.problem import Problem
 from permea.problem.survey import Survey, gauss_rule, survey
 
 _MAX_SCOUTS = 40_000
+_MAX_PARTIES = 8  # for one boundary entry; a box has a party for each side
 _POINTS_ON_AN_OBLIQUE_SIDE = 4_000
 
 
@@ -25,7 +26,7 @@ class Scouts:
     """Points that crowd wherever one field is narrow or sharp."""
 
     field: Field
-    side: int | None  # on which the field is given; None if it is given inside
+    sides: np.ndarray | None  # on which the field is given; None if it is given inside
     zone: int | None  # in which it is given; None if in all
     points: np.ndarray
     weights: np.ndarray
@@ -42,22 +43,25 @@ class Scouts:
         return cls._surveyed(field, None, zone, survey(field, problem.domain.bounds, inside=counted))
 
     @classmethod
-    def along(cls, problem: Problem, field: Field, number: int) -> Self:
-        side = problem.sides[number]
-        if np.count_nonzero(side.normal) == 1:
-            return cls._surveyed(field, number, None, survey(field, np.sort([side.start, side.end], 0).T))
-        length = np.linalg.norm(side.end - side.start)
-        count = max(int(_POINTS_ON_AN_OBLIQUE_SIDE * length / np.ptp(problem.domain.bounds, axis=1).max()), 8)
-        points = side.start + (np.arange(count)[:, None] + 0.5) / count * (side.end - side.start)
-        magnitude = float(length * abs(field(points)).mean())
-        return cls(field, number, None, points, np.full(count, length / count), magnitude, 0.0)
+    def along(cls, problem: Problem, field: Field, sides: np.ndarray) -> Self:
+        starts, ends = np.array([(problem.sides[n].start, problem.sides[n].end) for n in sides]).swapaxes(
+            0, 1
+        )
+        if len(sides) == 1 and np.count_nonzero(problem.sides[sides[0]].normal) == 1:
+            return cls._surveyed(field, sides, None, survey(field, np.sort([starts[0], ends[0]], 0).T))
+        lengths, extent = np.linalg.norm(ends - starts, axis=1), np.ptp(problem.domain.bounds, axis=1).max()
+        counts = (_POINTS_ON_AN_OBLIQUE_SIDE * lengths / extent).astype(int).clip(8)
+        side, step = ranges(np.zeros_like(counts), counts)
+        points = starts[side] + ((step + 0.5) / counts[side])[:, None] * (ends - starts)[side]
+        weights = (lengths / counts)[side]
+        return cls(field, sides, None, points, weights, float(weights @ abs(field(points))), 0.0)
 
     @classmethod
-    def _surveyed(cls, field: Field, side: int | None, zone: int | None, found: Survey) -> Self:
+    def _surveyed(cls, field: Field, sides: np.ndarray | None, zone: int | None, found: Survey) -> Self:
         points, weights = gauss_rule(found.low, found.high, 2)
         stride = (1 + weights.size // _MAX_SCOUTS) | 1
         points, weights = points.reshape(weights.size, -1)[::stride], weights.ravel()[::stride] * stride
-        return cls(field, side, zone, points, weights, float(found.magnitudes.sum()), found.spikes)
+        return cls(field, sides, zone, points, weights, float(found.magnitudes.sum()), found.spikes)
 
     def misfits(self, problem: Problem, mesh: Mesh, element: Element) -> np.ndarray:
         """For each cell, the integral of the field's distance from its projection, over its magnitude."""
@@ -65,13 +69,13 @@ class Scouts:
         points, weights = self.points[holders != OUTSIDE], self.weights[holders != OUTSIDE]
         holders = holders[holders != OUTSIDE]
         local = mesh.local(holders, points)
-        if self.side is None:
+        if self.sides is None:
             cells = np.flatnonzero((mesh.zones == self.zone) | (self.zone is None))
             corners, sizes, rule = mesh.cells[cells], mesh.volumes[cells], (element.points, element.weights)
             owners = _places(cells, holders, len(mesh))
         else:
             corners = mesh.face_nodes[mesh.rim]
-            here = nearest_sides(problem.sides, mesh.nodes[corners].mean(axis=1)) == self.side
+            here = np.isin(problem.side_at(mesh.nodes[corners].mean(axis=1)), self.sides)
             cells, corners, sizes = mesh.rim[0][here], corners[here], mesh.rim_areas[here]
             rule, shares = (element.face_points, element.face_weights), barycentric(local)
             opposite = abs(shares).argmin(axis=1)
@@ -86,13 +90,13 @@ class Scouts:
             abs(scouted - (coefficients[owners] * basis(local[owned])).sum(axis=1)), posinf=0
         )
         seen = np.bincount(owners, missed * np.minimum(weights[owned], sizes[owners] / 4), len(cells))
-        level = np.average(coefficients[:, 0], weights=sizes) if self._is_pressure(problem) else 0.0
+        level = np.average(coefficients[:, 0], weights=sizes) if self.is_pressure(problem) else 0.0
         magnitude = abs(self.magnitude - abs(level) * sizes.sum()) + abs(values - level) @ rule[1] @ sizes
         magnitude = magnitude / 2 + 1e-8 * self.magnitude  # above round-off, on a high and even level
         return np.bincount(cells, np.maximum(own, seen), len(mesh)) / (magnitude or 1.0)
 
-    def _is_pressure(self, problem: Problem) -> bool:
-        return self.side is not None and bool(problem.has_pressure[self.side])
+    def is_pressure(self, problem: Problem) -> bool:
+        return self.sides is not None and bool(problem.has_pressure[self.sides[0]])
 
 
 def scouts_of(problem: Problem) -> Iterator[Scouts]:
@@ -101,9 +105,10 @@ def scouts_of(problem: Problem) -> Iterator[Scouts]:
         yield Scouts.inside(problem, problem.source)
     for zone, law in enumerate(problem.laws):
         yield from (Scouts.inside(problem, field, zone) for field in law.fields if field.constant is None)
-    for number, condition in enumerate(problem.conditions):
-        if condition and condition.value.constant is None:
-            yield Scouts.along(problem, condition.value, number)
+    for entry in problem.boundaries:
+        if entry.value.constant is None and len(sides := problem.sides_under(entry)):
+            runs = np.array_split(sides, min(len(sides), _MAX_PARTIES))
+            yield from (Scouts.along(problem, entry.value, run) for run in runs)
 
 
 def lookouts_of(problem: Problem) -> Iterator[Scouts]:

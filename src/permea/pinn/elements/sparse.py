@@ -1,4 +1,4 @@
-"""Assembles cell matrices and solves the system: directly in 2D, by two-level CG in 3D."""
+"""Assembles cell matrices and solves the system: directly in 2D, in 3D by CG unless thin cells stall it."""
 
 from collections.abc import Callable
 
@@ -9,9 +9,9 @@ from scipy.sparse import linalg
 from permea.grids.grid import sum_by
 from permea.pinn.elements.mesh import Mesh
 
-_DIRECT_UNKNOWNS_3D = 6_000
+_DIRECT_UNKNOWNS_3D, _MAX_DIRECT_UNKNOWNS_3D = 6_000, 120_000
 _CG_TOLERANCE = 1e-11
-_MAX_CG_STEPS = 3_000
+_USUAL_CG_STEPS, _MAX_CG_STEPS = 700, 3_000
 
 
 def solve_assembled(
@@ -35,10 +35,14 @@ def solve_assembled(
         cell, place = divmod(int((np.einsum("cii->ci", matrices) * hats.sum(axis=1)).argmax()), len(hats))
         matrices = matrices.copy()
         matrices[cell, place, place] *= 2
-    if mesh.dimension == 2 or free.sum() <= _DIRECT_UNKNOWNS_3D:
-        values[free] = _factorised(_assembled(matrices, unknowns)[free][:, free])(right_side[free])
-    else:
-        values += _iterate(mesh, matrices, right_side, unknowns, free, hats, block)
+    if mesh.dimension == 3 and free.sum() > _DIRECT_UNKNOWNS_3D:
+        too_large = free.sum() > _MAX_DIRECT_UNKNOWNS_3D
+        steps = _MAX_CG_STEPS if too_large else _USUAL_CG_STEPS
+        found, unfinished = _iterate(mesh, matrices, right_side, unknowns, free, hats, block, steps)
+        # A solve that stops short shows in the gap and the mass balance, which are measured afterwards.
+        if too_large or not unfinished:
+            return np.asarray((values + found)[unknowns])
+    values[free] = _factorised(_assembled(matrices, unknowns)[free][:, free])(right_side[free])
     return np.asarray(values[unknowns])
 
 
@@ -61,8 +65,9 @@ def _iterate(
     free: np.ndarray,
     hats: np.ndarray,
     block: int,
-) -> np.ndarray:
-    """Conjugate gradients on the unassembled matrices. The unknowns that are not free stay at zero."""
+    steps: int,
+) -> tuple[np.ndarray, int]:
+    """Conjugate gradients on the unassembled matrices, with SciPy's status. Fixed unknowns stay at zero."""
 
     def multiply(values: np.ndarray) -> np.ndarray:
         products = matrices @ values.take(unknowns)[:, :, None]
@@ -85,8 +90,8 @@ def _iterate(
         linalg.LinearOperator((len(free),) * 2, apply, dtype=float)
         for apply in (multiply, lambda r: smoother @ r + coarse @ coarse_solve(restriction @ r))
     )
-    # A solve that stops short shows in the gap and the mass balance, which are measured afterwards.
-    return linalg.cg(system, right_side, rtol=_CG_TOLERANCE, maxiter=_MAX_CG_STEPS, M=preconditioner)[0]
+    found, status = linalg.cg(system, right_side, rtol=_CG_TOLERANCE, maxiter=steps, M=preconditioner)
+    return found, status
 
 
 def _block_inverses(matrices: np.ndarray, unknowns: np.ndarray, block: int) -> sparse.bsr_array:
