@@ -36,7 +36,7 @@ def check(solution, exact, tolerance):
     assert error <= tolerance
     if error > 1e-9:
         assert error / 3 <= solution.error_estimate <= 5 * error
-    assert solution.mass_imbalance < 1e-6
+    assert solution.mass_imbalance < 1e-8
 
 
 def solve(problem, **options):
