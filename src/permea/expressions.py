@@ -96,6 +96,15 @@ def walk(node: Node) -> Iterator[Node]:
             yield from walk(argument)
 
 
+def is_comparison(node: Node) -> bool:
+    return isinstance(node, Call) and node.operator in _COMPARISONS.values()
+
+
+def indicator(test: Node) -> Formula:
+    """1 where a condition holds, and 0 elsewhere."""
+    return Formula("", Call("where", (test, Number(1.0), Number(0.0))))
+
+
 def fold(node: Node, values: Mapping[str, Any], algebra: Algebra) -> Any:
     """The value of a tree in `algebra`."""
     if isinstance(node, Number):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from permea.expressions import Algebra, Call, Formula, Node, fold
+from permea.expressions import Algebra, Call, Formula, Node, fold, is_comparison
 
 Interval = tuple[Any, Any]
 
@@ -26,7 +26,7 @@ def _enclose(node: Node, boxes: Mapping[str, Interval], compared: bool) -> tuple
     """The bounds and, if the value is `compared`, where it may be undefined: the comparison then fails."""
     if not isinstance(node, Call):
         return fold(node, boxes, ALGEBRA), False
-    compares = node.operator in ("<", "<=", ">", ">=")
+    compares = is_comparison(node)
     values, gaps = zip(*(_enclose(part, boxes, compared or compares) for part in node.arguments), strict=True)
     result, undefined = ALGEBRA[node.operator](*values), reduce(np.logical_or, gaps)
     if compares:

@@ -154,11 +154,8 @@ def _has_narrow_zone(problem: Problem, spacing: np.ndarray) -> bool:
 
 def _with_sides(grid: Grid, problem: Problem, domain: Box | Polygon) -> Grid:
     """Name the boundary faces after the sides that they lie on."""
-    import shapely
-
     faces = grid.boundary_faces
-    segments = shapely.linestrings([(side.start, side.end) for side in domain.sides])
-    nearest = shapely.STRtree(segments).nearest(shapely.points(grid.face_centres[faces]))
+    nearest = domain.side_at(grid.face_centres[faces])
     boundaries = {
         name: faces[np.array([name in side.names for side in domain.sides])[nearest]]
         for name in problem.reported_boundaries

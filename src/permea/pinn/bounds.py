@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from permea.problem.domain import Side
+from permea.problem.domain import Side, ends_of
 from permea.problem.fields import Field
 from permea.problem.problem import Problem
 from permea.problem.survey import halve, has_sign
@@ -46,9 +46,9 @@ def maximum_principle(
 def _extremes(field: Field, sides: list[Side]) -> tuple[float, float]:
     if field.constant is not None:
         return field.constant, field.constant
-    ends = np.array([(side.start, side.end) for side in sides])
-    together = [ends] if ends.shape[2] == 2 else ends[:, None]  # faces are halved along different axes
-    least, negated = (min(_least(field, sign, *part.swapaxes(0, 1)) for part in together) for sign in (1, -1))
+    # Edges are halved together; a box's faces, each along its own axes.
+    groups = [sides] if len(sides[0].start) == 2 else [[side] for side in sides]
+    least, negated = (min(_least(field, sign, *ends_of(group)) for group in groups) for sign in (1, -1))
     return least, -negated
 
 

@@ -110,8 +110,8 @@ class Referee:
     @property
     def neck_error(self) -> float:
         """The share of the energy that is in doubt beside circles. No refinement of the mesh lessens it."""
-        energies = self.bracket.energies
-        share = self._necks.errors_in(self.bracket.sampled.mesh) @ energies / (energies.sum() or 1.0)
+        bracket = self.bracket
+        share = self._necks.errors_in(bracket.sampled.mesh) @ bracket.energies / (bracket.energy or 1.0)
         return float(min(share, 1.0))
 
     @property
@@ -139,9 +139,7 @@ class Referee:
             indicators.append(self._unseen.of_cells)
         elif bracket.gap <= gap and bracket.energy_gaps @ ~mesh.divisible > energy_gap * bracket.energy:
             return None  # what is left of the gap is in cells too small to split
-        rounds = np.max(
-            [bisections(values * mesh.divisible, mesh.dimension) for values in indicators], axis=0
-        )
+        rounds = np.max([bisections(values * mesh.divisible) for values in indicators], axis=0)
         finer, around = mesh.refined(rounds, self._metric), mesh.sum_at_nodes(bracket.energy_gaps)
         if mesh.dimension == 2:
             finer, self._around = (

@@ -54,9 +54,10 @@ def solve_network(
 ) -> NetworkSolution:
     """Without a recipe, by our own network. A recipe is run unaltered, and held only to a given tolerance."""
     progress("Surveying the problem", 0.0)
-    aim, meshable = tolerance or default_tolerance(problem), with_discs_as_regions(problem)
+    aim = tolerance or default_tolerance(problem)
     shape_error = shape_flow_error = 0.0
     if recipe is None:
+        meshable = with_discs_as_regions(problem)
         start, tolerance = partial(Referee, meshable, aim, deadline, progress), aim
         referee = start(0 if meshable.discs else 1)
         referee.sharpen(_MARGIN * aim, FLOW_GAP)
@@ -67,7 +68,7 @@ def solve_network(
     else:
         from permea.pinn.recipes.training import train
 
-        referee, limits = Referee(meshable, aim), (-np.inf, np.inf)
+        referee, limits = Referee(problem, aim), (-np.inf, np.inf)
         trained = train(
             problem, recipe, seed=seed, deadline=deadline, progress=progress, checkpoint=checkpoint
         )

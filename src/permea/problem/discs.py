@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from permea.expressions import Call, Formula, Node, Number, decided, walk
+from permea.expressions import Call, Formula, Node, decided, indicator, is_comparison, walk
 from permea.problem.breaks import breaks
 from permea.problem.domain import Circle
 from permea.problem.fields import Field
@@ -35,14 +35,15 @@ def with_discs_as_regions(problem: Problem) -> Problem:
 
 
 def _is_plain_comparison(node: Node) -> bool:
-    operators = [part.operator for part in walk(node) if isinstance(part, Call)]
-    is_comparison = isinstance(node, Call) and node.operator in ("<", "<=", ">", ">=")
-    return is_comparison and not {"where", "abs", "min", "max"} & set(operators)
+    branching = ("where", "abs", "min", "max")
+    return is_comparison(node) and not any(
+        isinstance(x, Call) and x.operator in branching for x in walk(node)
+    )
 
 
 def _disc_of(test: Node, problem: Problem) -> tuple[Circle, bool] | None:
     """The circle on which a comparison changes its answer, and the answer inside."""
-    step = Field("", Formula("", Call("where", (test, Number(1.0), Number(0.0)))))
+    step = Field("", indicator(test))
     for centre, radius in breaks([step], problem.domain.bounds).circles:
         points = np.tile(problem.domain.bounds.mean(axis=1), (len(_PROBES), 1))
         points[:, :2] = centre + radius * _PROBES[:, None] * [0.6, 0.8]

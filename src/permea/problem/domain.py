@@ -1,6 +1,6 @@
 """Domains, and the shapes that mark regions inside them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -25,6 +25,11 @@ class Side:
     start: np.ndarray
     end: np.ndarray
     normal: np.ndarray  # unit, pointing out
+
+
+def ends_of(sides: Iterable[Side]) -> np.ndarray:
+    """Their starts and their ends: (2, sides, dimension)."""
+    return np.array([(side.start, side.end) for side in sides]).swapaxes(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +116,13 @@ class Polygon:
     def side_at(self, points: np.ndarray) -> np.ndarray:
         import shapely
 
-        edges = shapely.linestrings([(side.start, side.end) for side in self.sides])
-        return np.asarray(shapely.STRtree(edges).nearest(shapely.points(points)))
+        return np.asarray(self._side_tree.nearest(shapely.points(points)))
+
+    @cached_property
+    def _side_tree(self) -> "shapely.STRtree":
+        import shapely
+
+        return shapely.STRtree(shapely.linestrings(ends_of(self.sides).swapaxes(0, 1)))
 
     @cached_property
     def _box(self) -> Box:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from permea.expressions import Call, Formula, Number, walk
+from permea.expressions import Formula, indicator, is_comparison, walk
 from permea.problem.fields import AXES, Field
 from permea.problem.permeability import Cells, Permeability, Principal
 from permea.problem.problem import Problem
@@ -18,10 +18,8 @@ def jumps(problem: Problem, axis: int) -> np.ndarray:
     found = [np.empty(0)]
     for field in problem.permeability_fields:
         for node in walk(field.definition.tree) if isinstance(field.definition, Formula) else ():
-            if isinstance(node, Call) and node.operator in ("<", "<=", ">", ">="):
-                step = Formula("", Call("where", (node, Number(1.0), Number(0.0))))
-                if step.names == {AXES[axis]}:
-                    found.append(_steps(Field(field.key, step), *problem.domain.bounds[axis]))
+            if is_comparison(node) and (step := indicator(node)).names == {AXES[axis]}:
+                found.append(_steps(Field(field.key, step), *problem.domain.bounds[axis]))
     return np.concatenate(found)
 
 

@@ -12,7 +12,7 @@ from permea.errors import InputError
 from permea.pinn.elements.circles import Necks, polygons_for
 from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.resolution import check_widths, resolution
-from permea.problem.breaks import breaks
+from permea.problem.breaks import Breaks, breaks
 from permea.problem.domain import Box, Circle, Polygon, Shape
 from permea.problem.layers import graded, jumps
 from permea.problem.permeability import Cells
@@ -35,24 +35,19 @@ def lay_out(problem: Problem, tolerance: float, doublings: int) -> Layout:
     bounds = problem.domain.bounds
     shapes = [region.shape for region in problem.regions]
     found = breaks(problem.fields, bounds)
-    cuts = [
-        [bounds[axis], np.append(found.planes[axis], jumps(problem, axis))]
-        for axis in range(problem.dimension)
+    boxes = [shape for shape in shapes if isinstance(shape, Box)]
+    planes = [_planes(problem, found, axis) for axis in range(problem.dimension)]
+    ticks = [
+        _ticks(np.concatenate([at, *(box.bounds[axis] for box in boxes)]), bounds, axis)
+        for axis, at in enumerate(planes)
     ]
-    for box in (shape for shape in shapes if isinstance(shape, Box)):
-        for axis, ends in enumerate(box.bounds):
-            cuts[axis].append(ends)
-    for law in (law for law in problem.laws if isinstance(law, Cells)):
-        for axis, count in enumerate(law.shape):
-            cuts[axis].append(np.linspace(bounds[axis, 0], bounds[axis, 1], count + 1))
-    ticks = [_ticks(np.concatenate(cuts[axis]), bounds, axis) for axis in range(problem.dimension)]
     if (count := prod(len(axis) - 1 for axis in ticks)) > MAX_BOXES[problem.dimension]:
         raise InputError(
             f"method: a network takes at most {MAX_BOXES[problem.dimension]:,} cells "
             f"in {problem.dimension}D, and this problem has {count:,}; use the method fv"
         )
     lines = [_closed(shape.outer) for shape in shapes if isinstance(shape, Polygon)] + list(found.lines)
-    straight = _straight_lines(problem, cuts)
+    straight = _across(planes, bounds[:2]) + [_closed(box.corners) for box in boxes]
     discs = problem.discs
     drawn = (Circle(centre, radius) for centre, radius in found.circles)
     circles = discs + [circle for circle in drawn if not any(_alike(circle, disc) for disc in discs)]
@@ -97,14 +92,20 @@ def _apart(cuts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return cuts[np.diff(cuts, prepend=ends[0]) > margin]
 
 
-def _straight_lines(problem: Problem, cuts: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
-    """The cuts that cross the whole plan, and the rims of boxes."""
-    bounds, lines = problem.domain.bounds[:2], []
-    boxes = [region.shape for region in problem.regions if isinstance(region.shape, Box)]
-    for axis in range(2):
-        planes = np.concatenate([cuts[axis][1], *cuts[axis][2 + len(boxes) :]])
-        lines += [np.where(np.arange(2) == axis, at, bounds.T) for at in _apart(planes, bounds[axis])]
-    return lines + [_closed(box.corners) for box in boxes]
+def _planes(problem: Problem, found: Breaks, axis: int) -> np.ndarray:
+    """Where formulas and cell data cut the whole domain across an axis."""
+    low, high = problem.domain.bounds[axis]
+    of_cells = (np.linspace(low, high, law.shape[axis] + 1) for law in problem.laws if isinstance(law, Cells))
+    return np.concatenate([found.planes[axis], jumps(problem, axis), *of_cells])
+
+
+def _across(planes: Sequence[np.ndarray], bounds: np.ndarray) -> list[np.ndarray]:
+    """The lines in which those planes cross the plan."""
+    return [
+        np.where(np.arange(2) == axis, at, bounds.T)
+        for axis in range(2)
+        for at in _apart(planes[axis], bounds[axis])
+    ]
 
 
 def _rims(problem: Problem) -> list[np.ndarray]:

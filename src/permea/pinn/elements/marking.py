@@ -14,7 +14,7 @@ def flow_metric(problem: Problem, mesh: Mesh) -> np.ndarray:
     return np.asarray(vectors * (values / values.max()) ** -0.2)
 
 
-def bisections(indicators: np.ndarray, dimension: int) -> np.ndarray:
+def bisections(indicators: np.ndarray) -> np.ndarray:
     """Bisect the cells that hold most of the gap, and at least a twentieth; the worst of them repeatedly."""
     ranked = np.sort(indicators)[::-1]
     if not ranked[0] > 0:

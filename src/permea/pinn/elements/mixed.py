@@ -1,5 +1,7 @@
 """The conservative flux of least dissipation: hybridised Raviart-Thomas elements."""
 
+from functools import cache
+
 import numpy as np
 
 from permea.pinn.elements.sampled import Sampled
@@ -58,6 +60,7 @@ def least_dissipation(sampled: Sampled, stiffness: np.ndarray) -> tuple[np.ndarr
     return flux, np.concatenate([pressure, highest], axis=1)
 
 
+@cache
 def _spreading(element: Element) -> np.ndarray:
     """The flux of a unit source that leaves evenly through all faces."""
     (size, modes), moments = element.lower_sizes, np.zeros(len(element.flux_moments))

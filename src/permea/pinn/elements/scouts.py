@@ -11,6 +11,7 @@ from permea.grids.grid import OUTSIDE
 from permea.grids.locate import locate
 from permea.pinn.elements.mesh import Mesh
 from permea.pinn.elements.simplex import Basis, Element, barycentric
+from permea.problem.domain import ends_of
 from permea.problem.fields import Field
 from permea.problem.layers import magnitudes
 from permea.problem.problem import Problem
@@ -44,9 +45,7 @@ class Scouts:
 
     @classmethod
     def along(cls, problem: Problem, field: Field, sides: np.ndarray) -> Self:
-        starts, ends = np.array([(problem.sides[n].start, problem.sides[n].end) for n in sides]).swapaxes(
-            0, 1
-        )
+        starts, ends = ends_of(problem.sides[number] for number in sides)
         if len(sides) == 1 and np.count_nonzero(problem.sides[sides[0]].normal) == 1:
             return cls._surveyed(field, sides, None, survey(field, np.sort([starts[0], ends[0]], 0).T))
         lengths, extent = np.linalg.norm(ends - starts, axis=1), np.ptp(problem.domain.bounds, axis=1).max()

@@ -6,7 +6,7 @@
 import numpy as np
 
 from permea.pinn.bounds import maximum_principle
-from permea.problem.domain import Side
+from permea.problem.domain import Side, ends_of
 from permea.problem.family import ProblemFamily
 from permea.problem.fields import Field
 from permea.problem.survey import halve
@@ -23,7 +23,7 @@ def pressure_bounds(family: ProblemFamily, values: np.ndarray) -> np.ndarray:
 
 
 def _over_sides(field: Field, sides: list[Side]) -> tuple[np.ndarray, np.ndarray]:
-    starts, ends = np.array([(side.start, side.end) for side in sides]).transpose(1, 0, 2)
+    starts, ends = ends_of(sides)
     if starts.shape[1] == 2:
         ticks = np.linspace(starts, ends, _PIECES + 1)
         starts, ends = ticks[:-1].reshape(-1, 2), ticks[1:].reshape(-1, 2)
